@@ -1,0 +1,60 @@
+"""All settings, as one strict model with a section per stage."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import yaml
+from pydantic import Field
+
+from towerline.config.data import DataSettings, SplitSettings
+from towerline.config.evaluation import EvaluationSettings, GateSettings
+from towerline.config.model import FeatureSettings, ModelSettings, TrainingSettings
+from towerline.config.platform import PlatformSettings
+from towerline.config.retraining import RetrainingSettings
+from towerline.config.retrieval import BulkSettings, IndexSettings
+from towerline.errors import TowerlineError
+from towerline.strict import StrictModel, read_document
+
+
+class Settings(StrictModel):
+    """Everything that can be set with `--config FILE` or `--set key=value`."""
+
+    seed: int = Field(0, ge=0)
+    """Seeds every random choice. On a CPU and without a time budget, it fixes the result."""
+    seen: Literal["exclude", "allow"] | None = None
+    """Whether lists may hold items that the user already had. By default, repeats decide."""
+    data: DataSettings = DataSettings()
+    split: SplitSettings = SplitSettings()
+    features: FeatureSettings = FeatureSettings()
+    model: ModelSettings = ModelSettings()
+    training: TrainingSettings = TrainingSettings()
+    index: IndexSettings = IndexSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    gate: GateSettings = GateSettings()
+    retraining: RetrainingSettings = RetrainingSettings()
+    bulk: BulkSettings = BulkSettings()
+    platform: PlatformSettings = PlatformSettings()
+
+    @classmethod
+    def load(cls, file: Path | str | None = None, overrides: Iterable[str] = ()) -> Self:
+        """Read a JSON or YAML file, then apply overrides written as `model.dropout=0.2`."""
+        values = read_document(file) if file else {}
+        for override in overrides:
+            _assign(values, override)
+        return cls.checked(values, "settings")
+
+
+def _assign(values: dict[str, Any], override: str) -> None:
+    key, equals, text = override.partition("=")
+    if not equals:
+        raise TowerlineError(f"settings: write '{override}' as key=value")
+    *sections, name = key.strip().split(".")
+    for section in sections:
+        if not isinstance(values.get(section), dict):
+            values[section] = {}
+        values = values[section]
+    try:
+        values[name] = yaml.safe_load(text)
+    except yaml.YAMLError:
+        raise TowerlineError(f"settings: {key}: cannot read the value {text!r}") from None

@@ -1,0 +1,11 @@
+"""Settings."""
+
+from towerline.strict import StrictModel
+
+
+class DataSettings(StrictModel):
+    pass
+
+
+class SplitSettings(StrictModel):
+    pass

@@ -1,0 +1,7 @@
+"""Settings."""
+
+from towerline.strict import StrictModel
+
+
+class PlatformSettings(StrictModel):
+    pass

@@ -1,0 +1,7 @@
+"""Settings."""
+
+from towerline.strict import StrictModel
+
+
+class RetrainingSettings(StrictModel):
+    pass

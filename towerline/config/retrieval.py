@@ -1,0 +1,11 @@
+"""Settings."""
+
+from towerline.strict import StrictModel
+
+
+class IndexSettings(StrictModel):
+    pass
+
+
+class BulkSettings(StrictModel):
+    pass
