@@ -1,11 +1,31 @@
-"""Settings."""
+"""Settings of reading, checking and splitting the events."""
+
+from typing import Literal
+
+from pydantic import Field
 
 from towerline.strict import StrictModel
 
 
 class DataSettings(StrictModel):
-    pass
+    """Which events are used, and how much bad input is tolerated."""
+
+    window_days: float | None = Field(None, gt=0)
+    """Use only this many days of events, counted back from the newest one. By default, all."""
+    max_unusable_share: float = Field(0.2, ge=0, le=1)
+    """Stop when a larger share of rows is malformed or lacks a readable item, time or type."""
+    max_unmatched_share: float = Field(0.5, ge=0, le=1)
+    """Stop when a larger share of events finds no row in a given user or item table."""
+    memory_mb: int = Field(1024, ge=128)
+    """The memory that joining and sorting may take before they spill to disk."""
 
 
 class SplitSettings(StrictModel):
-    pass
+    """How events are divided into training, validation and test."""
+
+    method: Literal["time", "last", "random"] | None = None
+    """Hold out the last days, each user's last events, or random pairs. By default, the schema's
+    `timestamp` gives `time`, its `order` gives `last`, and neither gives `random`."""
+    days: float | None = Field(None, gt=0)
+    """The length of the test span and of the validation span. By default a tenth of the log's
+    range, at most 14 days, adapted so that no slice starves."""

@@ -1,0 +1,142 @@
+"""The schema: which columns are the user, the item and the event, and what type each has."""
+
+import codecs
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from towerline.strict import StrictModel, read_document
+
+FeatureType = Literal["category", "categories", "number", "text", "vector"]
+ColumnType = Literal["id", FeatureType]
+Clock = Literal["time", "order", "none"]
+
+# The names under which a checked log holds its own columns.
+USER, ITEM, TIME, WEIGHT, SLICE = "_user", "_item", "_time", "_weight", "_slice"
+
+
+class FileLayout(StrictModel):
+    """How one input was saved. State only what Towerline asks for."""
+
+    encoding: str = "utf-8"
+    """The text encoding, such as `cp1252`, `latin-1` or `utf-16`."""
+    separator: str | None = Field(None, min_length=1)
+    """What stands between cells, such as `;` or `::`. By default it is detected."""
+    columns: list[str] | None = Field(None, min_length=1)
+    """The column names of a file that has no header row."""
+    date_format: str | None = None
+    """A strptime pattern for the timestamp, such as `%d/%m/%Y %H:%M`."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark of numbers. By default each column's values decide."""
+    sheet: str | None = None
+    """Which sheet of a workbook to read. By default, the one that has the needed columns."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "".encode(name)
+        except LookupError:
+            raise ValueError(f"unknown encoding '{name}'") from None
+        return codecs.lookup(name).name
+
+
+class Files(StrictModel):
+    """The layout of each input."""
+
+    events: FileLayout = FileLayout()
+    users: FileLayout = FileLayout()
+    items: FileLayout = FileLayout()
+
+
+class Schema(StrictModel):
+    """The columns that Towerline reads. Only the two `id` columns are required."""
+
+    description: str | None = None
+    """A note for readers, such as where the data comes from."""
+    user: dict[str, ColumnType]
+    """One `id` column, and columns that describe the user."""
+    item: dict[str, ColumnType]
+    """One `id` column, and columns that describe the item."""
+    context: dict[str, FeatureType] = Field(default_factory=dict)
+    """Columns of the event that are also known when a list is asked for, such as the device."""
+    timestamp: str | None = None
+    """The column that says when an event happened."""
+    order: str | None = None
+    """In place of `timestamp`: a column that only orders each user's events."""
+    event_type: str | None = None
+    """The column that says what kind of event a row is."""
+    event_weights: dict[str, Annotated[float, Field(ge=0, le=1e6)]] = Field(default_factory=dict)
+    """The weight of each event type; 0 means "not a sign of interest". By default all weigh 1."""
+    files: Files = Files()
+    """How the inputs were saved, where that cannot be told from the files."""
+
+    @classmethod
+    def load(cls, file: Path | str) -> Self:
+        """Read a JSON or YAML schema file."""
+        return cls.checked(read_document(file), str(file))
+
+    @field_validator("event_weights", mode="before")
+    @classmethod
+    def _types_are_text(cls, weights: object) -> object:
+        # YAML reads the keys of `{1: 0.5, 5: 2}` as numbers.
+        if isinstance(weights, dict):
+            return {str(kind): weight for kind, weight in weights.items()}
+        return weights
+
+    @field_validator("user", "item")
+    @classmethod
+    def _one_id(cls, section: dict[str, ColumnType]) -> dict[str, ColumnType]:
+        ids = [name for name, kind in section.items() if kind == "id"]
+        if len(ids) != 1:
+            raise ValueError(f"exactly one column must have the type 'id', found {ids or 'none'}")
+        return section
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.timestamp and self.order:
+            raise ValueError("give 'timestamp' or 'order', not both")
+        if self.event_weights and not self.event_type:
+            raise ValueError("'event_weights' needs 'event_type', the column that holds the types")
+        if self.event_weights and not any(self.event_weights.values()):
+            raise ValueError("event_weights: at least one weight must be above 0")
+        roles = [self.user_id, self.item_id, self.timestamp or self.order, self.event_type]
+        for name in filter(None, roles):
+            if roles.count(name) > 1:
+                raise ValueError(f"column '{name}' is given two roles")
+        for name in (*self.user_features, *self.item_features, *self.context):
+            if name in (USER, ITEM, TIME, WEIGHT, SLICE):
+                raise ValueError(f"the column name '{name}' is reserved")
+        if self.item_id in (*self.user_features, *self.context):
+            raise ValueError(f"'{self.item_id}' is what the model predicts, so it is no input")
+        return self
+
+    @property
+    def user_id(self) -> str:
+        return _id_of(self.user)
+
+    @property
+    def item_id(self) -> str:
+        return _id_of(self.item)
+
+    @property
+    def user_features(self) -> dict[str, FeatureType]:
+        return _features_of(self.user)
+
+    @property
+    def item_features(self) -> dict[str, FeatureType]:
+        return _features_of(self.item)
+
+    @property
+    def clock(self) -> Clock:
+        """What orders a user's events."""
+        return "time" if self.timestamp else "order" if self.order else "none"
+
+
+def _id_of(section: dict[str, ColumnType]) -> str:
+    return next(name for name, kind in section.items() if kind == "id")
+
+
+def _features_of(section: dict[str, ColumnType]) -> dict[str, FeatureType]:
+    return {name: kind for name, kind in section.items() if kind != "id"}
