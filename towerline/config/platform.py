@@ -1,7 +1,71 @@
-"""Settings."""
+"""Where the pipeline runs when it does not run on this machine, and what its steps ask for."""
+
+from typing import Literal
+from zoneinfo import available_timezones
+
+from pydantic import Field, field_validator
 
 from towerline.strict import StrictModel
 
 
+class StepResources(StrictModel):
+    """What one step asks for. A value left out keeps that step's default."""
+
+    cpu: float | None = Field(None, gt=0)
+    """Cores."""
+    memory_gb: int | None = Field(None, gt=0)
+    """Memory, in GiB."""
+    retries: int | None = Field(None, ge=0)
+    """How often the step is started again after it fails or is pre-empted."""
+
+
 class PlatformSettings(StrictModel):
-    pass
+    """Read by `compile`, `submit` and `schedule`. A local run ignores them."""
+
+    target: Literal["kfp", "vertex"] | None = None
+    """Kubeflow Pipelines or Vertex AI Pipelines."""
+    image: str | None = None
+    """The image built from the Dockerfile, as the cluster pulls it."""
+    root: str | None = None
+    """The bucket folder that holds versions and runs: `gs://...`, or on Kubeflow `s3://...`."""
+    artifacts: str | None = None
+    """Where steps hand artifacts on. Vertex: `ROOT/artifacts`. Kubeflow: the cluster's store."""
+    name: str = Field("towerline", pattern=r"^[a-z]([a-z0-9-]{0,48}[a-z0-9])?$")
+    """Names runs and the schedule. Schedules with different names live side by side."""
+    time_zone: str = "UTC"
+    """The zone in which the cron is read. On Kubeflow it must be the cluster's own."""
+    gpus: int = Field(1, ge=0)
+    """GPUs for each training step. With 0, they train on the CPU."""
+    gpu_type: str | None = None
+    """Kubeflow: a resource name, `nvidia.com/gpu` by default. Vertex: `NVIDIA_L4` by default."""
+    steps: dict[str, StepResources] = {}
+    """CPU, memory and retries by step, as in `platform.steps.train.memory_gb=32`."""
+    service_account: str | None = None
+    """Whom the steps run as: a Kubernetes service account, or a Google one's address."""
+    experiment: str | None = None
+    """Groups runs. Kubeflow: an experiment, by default named as `name`. Vertex: a label."""
+    host: str | None = None
+    """The URL of the Kubeflow Pipelines API. On Vertex, replaces the region's endpoint."""
+    namespace: str | None = None
+    """Kubeflow: the profile's namespace, where the cluster has several users."""
+    node_selector: dict[str, str] = {}
+    """Kubeflow: labels of the nodes that steps with a GPU run on."""
+    tolerations: list[str] = []
+    """Kubeflow: taints that steps with a GPU tolerate beside the GPU's, as `key` or `key=value`."""
+    s3_endpoint: str | None = None
+    """Kubeflow: the URL at which steps reach MinIO or another S3 service."""
+    s3_secret: str | None = None
+    """Kubeflow: a Secret with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`."""
+    project: str | None = None
+    """Vertex: the Google Cloud project."""
+    region: str | None = None
+    """Vertex: the region, such as `europe-west4`."""
+    network: str | None = None
+    """Vertex: a peered network, as `projects/NUMBER/global/networks/NAME`."""
+
+    @field_validator("time_zone")
+    @classmethod
+    def _known_zone(cls, zone: str) -> str:
+        if zone != "UTC" and zone not in available_timezones():
+            raise ValueError(f"'{zone}' is no IANA time zone, such as Europe/Paris")
+        return zone

@@ -1,0 +1,1 @@
+"""Benchmarks of Towerline against its peers. Run each as `python -m benchmarks.NAME`."""
