@@ -1,0 +1,3 @@
+from towerline.cli import main
+
+main()

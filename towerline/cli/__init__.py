@@ -1,0 +1,37 @@
+"""The `towerline` command. Commands import heavy libraries only when they run."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import towerline
+from towerline.cli import models
+from towerline.cli.options import err
+from towerline.errors import TowerlineError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.add_typer(models.app, name="models")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"towerline {towerline.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Turn an event log into a trained, evaluated and versioned two-tower recommender."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="towerline")
+    except (TowerlineError, OSError) as error:
+        err.print(f"Error: {error}", style="red", soft_wrap=True)
+        sys.exit(1)

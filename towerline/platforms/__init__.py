@@ -1,0 +1,1 @@
+"""Where the pipeline runs: this machine, Kubeflow Pipelines or Vertex AI Pipelines."""

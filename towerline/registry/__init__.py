@@ -1,0 +1,19 @@
+"""Where models are kept: object storage, immutable versions and the live pointer."""
+
+from towerline.registry.documents import Lineage, Version
+from towerline.registry.locations import fetch_input, is_remote, open_storage
+from towerline.registry.storage import Storage
+from towerline.registry.versions import Registry, locate_model, new_id, resolve_model
+
+__all__ = [
+    "Lineage",
+    "Registry",
+    "Storage",
+    "Version",
+    "fetch_input",
+    "is_remote",
+    "locate_model",
+    "new_id",
+    "open_storage",
+    "resolve_model",
+]

@@ -1,0 +1,91 @@
+"""From what a user writes, a path or a bucket URI, to storage and to local files."""
+
+import re
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
+
+from towerline.errors import TowerlineError
+from towerline.registry.storage import LocalStorage, Storage
+
+_TRANSFERS_AT_ONCE = 8
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def is_remote(location: str | Path) -> bool:
+    return "://" in str(location)
+
+
+def open_storage(location: str | Path) -> Storage:
+    """The storage at a local folder, or at a gs://, s3:// or minio:// prefix."""
+    if not is_remote(location):
+        return LocalStorage(location)
+    scheme, bucket, path = _parts(str(location))
+    prefix = f"{path}/" if path else ""
+    if scheme == "gs":
+        from towerline.registry.gcs import GoogleStorage
+
+        return GoogleStorage(bucket, prefix)
+    try:
+        from towerline.registry.s3 import S3Storage
+    except ModuleNotFoundError:
+        raise TowerlineError(f"{location}: needs boto3; install towerline[s3]") from None
+    return S3Storage(scheme, bucket, prefix)
+
+
+def fetch_input(location: str, into: Path) -> str:
+    """A local file, folder or glob that holds the same files as `location`."""
+    if not is_remote(location):
+        return location
+    scheme, bucket, pattern = _parts(location)
+    storage = open_storage(f"{scheme}://{bucket}")
+    fixed_start = re.split(r"[*?\[]", pattern)[0]
+    keys = [key for key in storage.keys(fixed_start) if _is_selected(key, pattern)]
+    if not keys:
+        raise TowerlineError(f"{location}: no such file, folder or matching files")
+    # Paths are kept, because partitioned Parquet holds columns in its folders' names.
+    transfer(lambda key: storage.download(key, local_file(into, key)), keys)
+    return str(into / pattern)
+
+
+def local_file(folder: Path, key: str) -> Path:
+    """Where `key` goes inside `folder`, with its parents made."""
+    if key.startswith("/") or ".." in PurePosixPath(key).parts:
+        raise TowerlineError(f"{key}: a stored file's name must not lead out of its folder")
+    file = folder / key
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return file
+
+
+def transfer(move: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Move several files at once: a bucket's latency, not its bandwidth, is the usual limit."""
+    with ThreadPoolExecutor(_TRANSFERS_AT_ONCE) as pool:
+        return list(pool.map(move, items))
+
+
+def _parts(uri: str) -> tuple[str, str, str]:
+    scheme, _, rest = uri.partition("://")
+    bucket, _, path = rest.partition("/")
+    if scheme not in ("gs", "s3", "minio") or not bucket:
+        raise TowerlineError(f"{uri}: expected a local path, gs://BUCKET/PATH or s3://BUCKET/PATH")
+    return scheme, bucket, path.strip("/")
+
+
+def _is_selected(key: str, pattern: str) -> bool:
+    """Whether `pattern` names the key or a folder above it. Only `**` spans folders."""
+    if key.endswith("/"):  # consoles make such empty objects to stand for folders
+        return False
+    if not pattern or key == pattern or key.startswith(f"{pattern}/"):
+        return True
+    return _matches(key.split("/"), pattern.split("/"))
+
+
+def _matches(names: list[str], patterns: list[str]) -> bool:
+    if not patterns or not names:
+        return not patterns
+    if patterns[0] == "**":
+        return _matches(names, patterns[1:]) or _matches(names[1:], patterns)
+    return fnmatchcase(names[0], patterns[0]) and _matches(names[1:], patterns[1:])

@@ -1,0 +1,94 @@
+"""Storage under an s3:// or minio:// prefix."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import boto3
+from boto3.exceptions import Boto3Error
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from towerline.errors import TowerlineError
+from towerline.registry.storage import Storage, Stored, content_type
+
+_ABSENT = ("NoSuchKey", "404")
+_CHANGED = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
+
+
+class S3Storage(Storage):
+    """Credentials and, for MinIO, AWS_ENDPOINT_URL come from boto3's usual sources."""
+
+    def __init__(self, scheme: str, bucket: str, prefix: str) -> None:
+        self._scheme, self._bucket, self._prefix = scheme, bucket, prefix
+        retries = Config(retries={"mode": "standard", "max_attempts": 5})
+        with self._explained(""):
+            self._client = boto3.Session().client("s3", config=retries)
+
+    def uri(self, key: str = "") -> str:
+        return f"{self._scheme}://{self._bucket}/{self._prefix}{key}".rstrip("/")
+
+    def keys(self, prefix: str) -> Iterator[str]:
+        for entry in self._listing(prefix, "Contents"):
+            yield entry["Key"].removeprefix(self._prefix)
+
+    def folders(self, folder: str) -> list[str]:
+        entries = self._listing(f"{folder}/", "CommonPrefixes", Delimiter="/")
+        return sorted({entry["Prefix"].split("/")[-2] for entry in entries})
+
+    def read(self, key: str) -> Stored | None:
+        with self._explained(key, unless=_ABSENT):
+            answer = self._client.get_object(**self._object(key))
+            return Stored(answer["Body"].read(), answer["ETag"])
+        return None
+
+    def write(self, key: str, content: bytes) -> None:
+        with self._explained(key):
+            self._put(key, content)
+
+    def swap(self, key: str, content: bytes, tag: str | None) -> bool:
+        with self._explained(key, unless=_CHANGED):
+            self._put(key, content, **({"IfMatch": tag} if tag else {"IfNoneMatch": "*"}))
+            return True
+        return False
+
+    def upload(self, file: Path, key: str) -> None:
+        described = {"ContentType": content_type(key)}
+        with self._explained(key):
+            self._client.upload_file(str(file), ExtraArgs=described, **self._object(key))
+
+    def download(self, key: str, file: Path) -> bool:
+        with self._explained(key, unless=_ABSENT):
+            self._client.download_file(Filename=str(file), **self._object(key))
+            return True
+        return False
+
+    def delete(self, key: str) -> None:
+        with self._explained(key):
+            self._client.delete_object(**self._object(key))
+
+    def _object(self, key: str) -> dict[str, str]:
+        return {"Bucket": self._bucket, "Key": self._prefix + key}
+
+    def _put(self, key: str, content: bytes, **condition: str) -> None:
+        self._client.put_object(
+            Body=content, ContentType=content_type(key), **self._object(key), **condition
+        )
+
+    def _listing(self, prefix: str, field: str, **options: str) -> Iterator[dict[str, Any]]:
+        pages = self._client.get_paginator("list_objects_v2")
+        with self._explained(prefix):
+            for page in pages.paginate(
+                Bucket=self._bucket, Prefix=self._prefix + prefix, **options
+            ):
+                yield from page.get(field, ())
+
+    @contextmanager
+    def _explained(self, key: str, unless: tuple[str, ...] = ()) -> Iterator[None]:
+        """Turn the client's errors into one message, and swallow those with a code in `unless`."""
+        try:
+            yield
+        except (ClientError, BotoCoreError, Boto3Error) as error:
+            if not (isinstance(error, ClientError) and error.response["Error"]["Code"] in unless):
+                raise TowerlineError(f"{self.uri(key)}: {error}") from error

@@ -1,0 +1,221 @@
+"""Immutable model versions under a root, and the pointer that names the live one."""
+
+import atexit
+import hashlib
+import secrets
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+
+from towerline.errors import TowerlineError
+from towerline.registry.documents import Lineage, Pointer, StoredFile, Version
+from towerline.registry.locations import local_file, open_storage, transfer
+from towerline.registry.storage import LocalStorage
+
+_POINTER = "live.json"
+_MANIFEST = "manifest.json"
+_ROLLBACK_DEPTH = 100
+
+
+def new_id() -> str:
+    """A name for a run or a version, which sorts by time."""
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
+class Registry:
+    """The versions and run records under a local folder or a bucket prefix."""
+
+    def __init__(self, root: str | Path) -> None:
+        self.storage = open_storage(root)
+
+    def live_id(self) -> str | None:
+        pointer, _ = self._pointer()
+        return pointer.version if pointer else None
+
+    def live(self) -> Version | None:
+        live_id = self.live_id()
+        return self.version(live_id) if live_id else None
+
+    def version(self, version_id: str) -> Version:
+        version = self._manifest(version_id)
+        if version is None:
+            raise TowerlineError(
+                f"{self.storage.uri()}: has no version '{version_id}'; see `towerline models list`"
+            )
+        return version
+
+    def versions(self) -> list[Version]:
+        """Every whole version, oldest first."""
+        found = transfer(self._manifest, self.storage.folders("versions"))
+        return sorted(filter(None, found), key=lambda version: version.created)
+
+    def newest(self) -> Version | None:
+        """The whole version with the latest id, whether or not it is live."""
+        manifests = map(self._manifest, reversed(self.storage.folders("versions")))
+        return next(filter(None, manifests), None)
+
+    def fetch(self, version_id: str, part: str = "", into: Path | None = None) -> Path:
+        """A local, checked copy of a version, or of one `part` of it such as "serving".
+
+        A local root is read in place. A bucket's files go under `into`, or else under a
+        temporary folder that lasts as long as the process.
+        """
+        version = self.version(version_id)
+        if isinstance(self.storage, LocalStorage):
+            folder = self.storage.folder / "versions" / version_id
+        else:
+            folder = (into or _process_folder()) / version_id
+        names = [name for name in version.files if not part or name.split("/")[0] == part]
+        transfer(lambda name: self._fetch_file(version, name, folder), names)
+        return folder / part
+
+    def publish(self, version_id: str, parts: Mapping[str, Path], lineage: Lineage) -> bool:
+        """Store files and folders as a version, and say whether it went live.
+
+        It goes live unless a run that read later data got there first. Safe to call again
+        after a crash.
+        """
+        self._store(version_id, parts, lineage)
+
+        def unless_stale(pointer: Pointer | None) -> Pointer:
+            if pointer and self.version(pointer.version).lineage.started > lineage.started:
+                return pointer
+            return _advanced(pointer, version_id)
+
+        return self._move_pointer(unless_stale) == version_id
+
+    def derive(self, parent_id: str, serving: Path, note: str) -> Version:
+        """A copy of a version with another serving model. It goes live if its parent is."""
+        parent = self.version(parent_id)
+        kept = {name.split("/")[0] for name in parent.files} - {"serving"}
+        parts = {part: self.fetch(parent_id, part) for part in kept} | {"serving": serving}
+        lineage = parent.lineage.model_copy(update={"derived_from": parent_id, "note": note})
+        version_id = new_id()
+        self._store(version_id, parts, lineage)
+        self._move_pointer(
+            lambda old: _advanced(old, version_id) if old and old.version == parent_id else old
+        )
+        return self.version(version_id)
+
+    def promote(self, version_id: str) -> None:
+        """Make a version live, once its files have been checked."""
+        self.fetch(version_id)
+        self._move_pointer(lambda pointer: _advanced(pointer, version_id))
+
+    def rollback(self) -> str:
+        """Return to the version that was live before this one, and name it."""
+
+        def stepped_back(pointer: Pointer | None) -> Pointer:
+            if not pointer or not pointer.previous:
+                raise TowerlineError(f"{self.storage.uri()}: no earlier version has been live")
+            *previous, version_id = pointer.previous
+            self.fetch(version_id)
+            return Pointer(version=version_id, previous=previous)
+
+        return str(self._move_pointer(stepped_back))
+
+    def run_ids(self) -> list[str]:
+        return self.storage.folders("runs")
+
+    def read_run(self, run_id: str, name: str = "record.json") -> bytes | None:
+        stored = self.storage.read(f"runs/{run_id}/{name}")
+        return stored.content if stored else None
+
+    def write_run(self, run_id: str, name: str, content: bytes) -> None:
+        self.storage.write(f"runs/{run_id}/{name}", content)
+
+    def _store(self, version_id: str, parts: Mapping[str, Path], lineage: Lineage) -> None:
+        if existing := self._manifest(version_id):
+            if existing.lineage != lineage:
+                raise TowerlineError(f"version {version_id} exists, and versions never change")
+            return
+        sources = dict(_files_of(parts))
+        folder = f"versions/{version_id}"
+        transfer(lambda name: self.storage.upload(sources[name], f"{folder}/{name}"), sources)
+        files = dict(zip(sources, transfer(_described, sources.values()), strict=True))
+        version = Version(id=version_id, created=datetime.now(UTC), lineage=lineage, files=files)
+        self.storage.write(f"{folder}/{_MANIFEST}", version.encode())
+
+    def _fetch_file(self, version: Version, name: str, folder: Path) -> None:
+        key = f"versions/{version.id}/{name}"
+        if not isinstance(self.storage, LocalStorage):
+            self.storage.download(key, local_file(folder, name))
+        if not (folder / name).is_file():
+            raise TowerlineError(f"{self.storage.uri(key)}: is missing; the version is damaged")
+        if _described(folder / name) != version.files[name]:
+            raise TowerlineError(f"{self.storage.uri(key)}: wrong checksum; the version is damaged")
+
+    def _manifest(self, version_id: str) -> Version | None:
+        key = f"versions/{version_id}/{_MANIFEST}"
+        stored = self.storage.read(key)
+        return Version.parse(stored.content, self.storage.uri(key)) if stored else None
+
+    def _pointer(self) -> tuple[Pointer | None, str | None]:
+        stored = self.storage.read(_POINTER)
+        if stored is None:
+            return None, None
+        return Pointer.parse(stored.content, self.storage.uri(_POINTER)), stored.tag
+
+    def _move_pointer(self, decide: Callable[[Pointer | None], Pointer | None]) -> str | None:
+        """Apply `decide` to the pointer, afresh whenever someone else moved it meanwhile."""
+        moved = None
+        while True:
+            pointer, tag = self._pointer()
+            # A write whose answer was lost is retried by the client, and then reads as refused.
+            if moved is None or pointer != moved:
+                moved = decide(pointer)
+            if moved is None:
+                return None
+            if moved == pointer or self.storage.swap(_POINTER, moved.encode(), tag):
+                return moved.version
+
+
+def locate_model(location: str | Path) -> tuple[Registry, str | None]:
+    """The registry that `location` is or lies in, and the version's id if it names one."""
+    storage = open_storage(location)
+    root, versions, version_id = storage.uri().rpartition("/versions/")
+    if versions and storage.read(_MANIFEST):
+        return Registry(root), version_id
+    return Registry(location), None
+
+
+def resolve_model(location: str | Path) -> Path:
+    """A local, checked serving model: that of a root's live version, or of a version's folder."""
+    registry, version_id = locate_model(location)
+    if version_id := version_id or registry.live_id():
+        return registry.fetch(version_id, "serving")
+    folder = Path(registry.storage.uri())
+    if isinstance(registry.storage, LocalStorage) and folder.is_dir() and not registry.run_ids():
+        # A model that was saved from Python, or a version's folder that was copied elsewhere.
+        return folder
+    raise TowerlineError(f"{location}: has no live model; `towerline run --root` makes one")
+
+
+def _advanced(pointer: Pointer | None, version_id: str) -> Pointer:
+    if pointer and pointer.version == version_id:
+        return pointer
+    previous = [*pointer.previous, pointer.version] if pointer else []
+    return Pointer(version=version_id, previous=previous[-_ROLLBACK_DEPTH:])
+
+
+def _files_of(parts: Mapping[str, Path]) -> Iterator[tuple[str, Path]]:
+    for part, path in parts.items():
+        if path.is_file():
+            yield part, path
+        else:
+            for file in sorted(filter(Path.is_file, path.rglob("*"))):
+                yield f"{part}/{file.relative_to(path).as_posix()}", file
+
+
+def _described(file: Path) -> StoredFile:
+    with file.open("rb") as content:
+        digest = hashlib.file_digest(content, "sha256")
+    return StoredFile(size=file.stat().st_size, sha256=digest.hexdigest())
+
+
+def _process_folder() -> Path:
+    folder = tempfile.mkdtemp(prefix="towerline-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
