@@ -9,6 +9,8 @@ from towerline.evaluation.results import Evaluation, Result
 
 FORMAT = 1
 
+Outcome = Literal["running", "promoted", "published", "refused", "skipped", "failed"]
+
 
 class Check(Result):
     """One thing that the gate looked at."""
@@ -32,7 +34,10 @@ class RunRecord(Result):
     id: str
     started: datetime
     finished: datetime | None = None
-    outcome: Literal["running", "promoted", "refused", "skipped", "failed"] = "running"
+    outcome: Outcome = "running"
+    """A run is `published` when it wrote a version that did not go live."""
+    step: str = ""
+    """The step that is running, or that failed."""
     reason: str = ""
     """Why the run was skipped or failed. The gate's reason is in the verdict."""
     source: str = ""
@@ -48,6 +53,7 @@ class RunRecord(Result):
     training: dict[str, Any] = {}
     seconds: dict[str, float] = {}
     """Wall time by step."""
+    peak_memory_mb: dict[str, float] = {}
     settings: dict[str, Any] = {}
 
     @classmethod
@@ -70,4 +76,6 @@ class RunRecord(Result):
         """The outcome, with the gate's reservation about a model that went live."""
         if self.outcome == "promoted" and self.verdict and self.verdict.status != "passed":
             return f"promoted, {self.verdict.status}"
+        if self.outcome == "failed" and self.step:
+            return f"failed in {self.step}"
         return self.outcome

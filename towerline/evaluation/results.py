@@ -76,12 +76,13 @@ class Item(Result):
 
 
 class UserExample(Result):
-    user: str
     events: int
     history: list[Item]
     """The latest items before the test slice, newest first."""
     recommended: list[Item]
     taken: list[Item]
+    """Up to ten of the test items, hits first."""
+    taken_in_all: int
 
 
 class ItemExample(Result):
