@@ -1,0 +1,229 @@
+"""The nested arrays that the towers read, for training and for queries.
+
+Each distinct user and item of a batch appears once, with its features; positions point at them.
+Ids are codes plus one, so that 0 is "none": padding, an unknown user, an item without an id.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from towerline.features import ragged
+from towerline.features.histories import Histories, Queries
+from towerline.features.negatives import NegativeSampler, Source
+from towerline.features.packing import Epoch, Positions
+from towerline.features.rows import FeatureRows
+from towerline.features.targets import later_events
+
+Batch = dict[str, Any]
+Sizer = Callable[[str, int], int]
+
+GAP_BUCKETS = 32
+# The rest keep the next row as their target, so that first visits are trained on too.
+LATER_SHARE = 0.8
+BLANK_CONTEXT_SHARE = 0.5
+SEEN_LOOKBACK = 2048
+NEVER = np.iinfo(np.int32).max
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How events become batches."""
+
+    rows: int = 64
+    length: int = 32
+    negative_count: int = 512
+    negatives: Source = "sampled"
+    horizon: int = 0
+    """How far past the next visit targets are drawn, in the clock's units."""
+    exclude_seen: bool = False
+    """Lists will leave out what a user has had, so those items are no negatives."""
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Events:
+    """Everything that training reads."""
+
+    histories: Histories
+    contexts: FeatureRows | None
+    user_features: FeatureRows
+    item_features: FeatureRows
+    clock: str
+
+
+class TrainingBatches:
+    """Batch `n` is a function of `n` and the seed, so training can resume or be sharded anywhere."""
+
+    def __init__(self, events: Events, layout: Layout) -> None:
+        self._events, self._layout = events, layout
+        self._counts = events.histories.item_counts(len(events.item_features))
+        self.per_epoch = -(-len(events.histories.items) // (layout.rows * layout.length))
+        self._epochs: dict[int, tuple[Epoch, NegativeSampler]] = {}
+        self._capacity: dict[str, int] = {}
+        for number in range(min(self.per_epoch, 12)):
+            self._build(number, self._observe)
+
+    def __getitem__(self, number: int) -> Batch:
+        return self._build(number, self._round_up)
+
+    def _observe(self, name: str, size: int) -> int:
+        self._capacity[name] = max(self._capacity.get(name, 0), int(size * 1.08) + 32)
+        return size
+
+    def _round_up(self, name: str, size: int) -> int:
+        """XLA compiles once per shape, so sizes are padded to a capacity that seldom has to grow."""
+        return -(-max(size, 1) // self._capacity[name]) * self._capacity[name]
+
+    def _epoch(self, number: int) -> tuple[Epoch, NegativeSampler]:
+        if (known := self._epochs.get(number)) is None:
+            events, layout = self._events, self._layout
+            rng = np.random.default_rng([layout.seed, number])
+            known = (
+                Epoch(events.histories, layout.length, events.clock != "none", rng),
+                NegativeSampler(self._counts, layout.negative_count, layout.negatives, rng),
+            )
+            self._epochs = {number: known}
+        return known
+
+    def _build(self, number: int, sized: Sizer) -> Batch:
+        events, layout, histories = self._events, self._layout, self._events.histories
+        epoch, sampler = self._epoch(number // self.per_epoch)
+        rng = np.random.default_rng([layout.seed, number, 1])
+        positions = epoch.positions(number % self.per_epoch * layout.rows, layout.rows)
+        real = positions.users >= 0
+        targets = self._targets(positions, rng)
+        negatives, log_probability = sampler.draw(histories.items[targets[real]], rng)
+
+        users, segment = _distinct(positions.users)
+        read = _items_at(histories, positions.previous)
+        items, rows = _distinct(np.stack([read, histories.items[targets]]))
+        users, items = (
+            _pad(users, sized("users", len(users))),
+            _pad(items, sized("items", len(items))),
+        )
+        shown = np.where(rng.random(targets.shape) < BLANK_CONTEXT_SHARE, -1, targets).ravel()
+        contexts = events.contexts.take(shown) if events.contexts else _no_context(shown.size)
+        history = {
+            "item": rows[0],
+            "gap": _gaps(histories, positions.users, positions.previous, events.clock),
+            "target": rows[1],
+        }
+        if layout.exclude_seen:
+            history["rank"] = (positions.events - histories.offsets[positions.users]).astype("i")
+            history["first_had"] = self._first_had(users, negatives)
+        return {
+            "query": {
+                "user_id": users + 1,
+                "user_features": bags(events.user_features.take(users), "user", sized),
+                "context": bags(contexts, "context", sized),
+                "history": history,
+                "segment": segment,
+            },
+            "candidate": {
+                "item_id": items + 1,
+                "item_features": bags(events.item_features.take(items), "item", sized),
+            },
+            "negatives": {
+                "item_id": negatives.astype(np.int32) + 1,
+                "item_features": bags(events.item_features.take(negatives), "negative", sized),
+                "log_probability": log_probability.astype(np.float32),
+            },
+            "weight": histories.weights[targets] * real,
+        }
+
+    def _targets(self, positions: Positions, rng: np.random.Generator) -> np.ndarray:
+        targets, histories = positions.events.copy(), self._events.histories
+        if self._events.clock != "none":
+            moved = (positions.previous >= 0) & (rng.random(targets.shape) < LATER_SHARE)
+            stops = histories.offsets[positions.users[moved] + 1]
+            targets[moved] = later_events(
+                histories, targets[moved], stops, self._layout.horizon, rng
+            )
+        return targets
+
+    def _first_had(self, users: np.ndarray, negatives: np.ndarray) -> np.ndarray:
+        """[users, negatives]: the rank in the user's history at which they first had the item."""
+        histories = self._events.histories
+        distinct, columns = np.unique(negatives, return_inverse=True)
+        column_of = np.zeros(len(self._counts), np.int32)
+        column_of[distinct] = np.arange(1, len(distinct) + 1)
+        starts, stops = ragged.bounds(histories.offsets, users)
+        offsets, events = ragged.spans(np.maximum(starts, stops - SEEN_LOOKBACK), stops)
+        column = column_of[histories.items[events]]
+        hits = np.flatnonzero(column)
+        row = np.searchsorted(offsets, hits, side="right") - 1
+        rank = events[hits] - starts[row] if self._events.clock != "none" else -1
+        first = np.full((len(users), len(distinct)), NEVER, np.int32)
+        np.minimum.at(first, (row, column[hits] - 1), np.int32(rank))
+        return first[:, columns]
+
+
+def query_batch(
+    queries: Queries, rows: np.ndarray, item_features: FeatureRows, length: int, clock: str
+) -> Batch:
+    """One query to a row, ending at the row's last position, where its vector is read."""
+    histories = queries.histories
+    starts, stops = ragged.bounds(histories.offsets, rows)
+    length = min(length, int((stops - starts).max()) + 1)
+    events = stops[:, None] + np.arange(-length, 0)
+    # The position before a history's first event reads no item, as it does in training.
+    segment = (events >= starts[:, None] - 1).astype(np.int32)
+    events = np.where(events >= starts[:, None], events, -1)
+    items, item_rows = _distinct(_items_at(histories, events))
+    context = queries.context.take(rows) if queries.context else _no_context(len(rows))
+    return {
+        "query": {
+            "user_id": queries.users[rows].astype(np.int32) + 1,
+            "user_features": bags(queries.user_features.take(rows)),
+            "context": bags(context),
+            "history": {"item": item_rows, "gap": _gaps(histories, rows[:, None], events, clock)},
+            "segment": segment,
+        },
+        "candidate": {"item_id": items + 1, "item_features": bags(item_features.take(items))},
+    }
+
+
+def bags(features: FeatureRows, name: str = "", sized: Sizer = lambda _, size: size) -> Batch:
+    """Feature rows as flat (row, token, weight) entries. Padding entries weigh nothing."""
+    size = sized(name, len(features.tokens))
+    return {
+        "row": _pad(ragged.row_of_each(features.offsets).astype(np.int32), size, 0),
+        "token": _pad(features.tokens + 1, size, 0),
+        "weight": _pad(features.weights, size, 0),
+        "vector": features.vectors,
+    }
+
+
+def _no_context(rows: int) -> FeatureRows:
+    return FeatureRows.blank(rows, 0)
+
+
+def _distinct(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct codes, always led by -1, and where each of `codes` stands among them."""
+    distinct, places = np.unique(np.append(codes, -1), return_inverse=True)
+    return distinct.astype(np.int32), places[:-1].reshape(codes.shape).astype(np.int32)
+
+
+def _pad(values: np.ndarray, size: int, fill: int = -1) -> np.ndarray:
+    padded = np.full(size, fill, values.dtype)
+    padded[: len(values)] = values
+    return padded
+
+
+def _items_at(histories: Histories, events: np.ndarray) -> np.ndarray:
+    items = np.full(events.shape, -1, np.int32)
+    items[events >= 0] = histories.items[events[events >= 0]]
+    return items
+
+
+def _gaps(histories: Histories, rows: np.ndarray, events: np.ndarray, clock: str) -> np.ndarray:
+    """0 where no event is read; 1 where no wait is known; then the wait's power of two."""
+    gaps = (events >= 0).astype(np.int32)
+    if clock == "time":
+        waited = events > histories.offsets[rows]
+        seconds = histories.times[events[waited]] - histories.times[events[waited] - 1]
+        gaps[waited] = np.minimum(2 + np.log2(1 + np.maximum(seconds, 0)), GAP_BUCKETS - 1)
+    return gaps

@@ -1,0 +1,60 @@
+"""Feeds batches to TensorFlow."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from towerline.features.batches import Events, Layout, TrainingBatches
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from towerline.data import EventLog
+
+DEFAULT_LAYOUT = Layout()
+
+
+class TfDatasetGenerator:
+    """Gives a fitted `FeatureExtractor` its `make_dataset`."""
+
+    def make_batches(
+        self: Any,
+        log: "EventLog",
+        layout: Layout = DEFAULT_LAYOUT,
+        slices: Sequence[int] | None = None,
+    ) -> TrainingBatches:
+        contexts = self.transform_contexts(log, slices) if self.schema.context else None
+        histories = self.transform(log, slices)
+        features = self.user_features_, self.item_features_
+        return TrainingBatches(Events(histories, contexts, *features, self.schema.clock), layout)
+
+    def make_dataset(
+        self, source: "EventLog | TrainingBatches", numbers: range | None = None
+    ) -> "tf.data.Dataset":
+        """The batches with these `numbers`, or else one epoch, built ahead of the step.
+
+        Each element has this shape; docs/model.md describes the leaves.
+
+            query:      user_id, user_features, context, history, segment
+            candidate:  item_id, item_features
+            negatives:  item_id, item_features, log_probability
+            weight
+        """
+        import tensorflow as tf
+
+        batches = source if isinstance(source, TrainingBatches) else self.make_batches(source)
+        numbers = range(batches.per_epoch) if numbers is None else numbers
+        example = batches[0]
+        leaves = tf.nest.flatten(example)
+
+        def load(number: tf.Tensor) -> Any:
+            loaded = tf.numpy_function(
+                lambda number: tf.nest.flatten(batches[int(number)]),
+                [number],
+                [leaf.dtype for leaf in leaves],
+            )
+            for tensor, leaf in zip(loaded, leaves, strict=True):
+                tensor.set_shape([None, *leaf.shape[1:]])
+            return tf.nest.pack_sequence_as(example, loaded)
+
+        steps = tf.data.Dataset.range(numbers.start, numbers.stop, numbers.step)
+        return steps.map(tf.autograph.experimental.do_not_convert(load)).prefetch(8)

@@ -1,0 +1,145 @@
+"""What each user did, as item codes, and the queries that are made of it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from towerline.features import ragged
+from towerline.features.rows import FeatureRows
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from towerline.data import EventLog
+
+
+@dataclass(frozen=True)
+class Histories:
+    """One row of events per user, oldest first."""
+
+    offsets: np.ndarray  # [rows + 1]
+    items: np.ndarray  # [events]
+    times: np.ndarray  # [events]
+    weights: np.ndarray  # [events]
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @classmethod
+    def from_lists(
+        cls,
+        items: Sequence[ArrayLike],
+        times: Sequence[ArrayLike] | None = None,
+        weights: Sequence[ArrayLike] | None = None,
+    ) -> Self:
+        offsets = ragged.offsets_of([np.size(row) for row in items])
+
+        def flat(rows: Sequence[ArrayLike] | None, default: int, dtype: type) -> np.ndarray:
+            if rows is None or not offsets[-1]:
+                return np.full(offsets[-1], default, dtype)
+            return np.concatenate([np.asarray(row, dtype) for row in rows])
+
+        return cls(
+            offsets,
+            flat(items, 0, np.int32),
+            flat(times, 0, np.int64),
+            flat(weights, 1, np.float32),
+        )
+
+    @classmethod
+    def from_log(
+        cls,
+        log: "EventLog",
+        user_ids: "pd.Index",
+        item_ids: "pd.Index",
+        slices: Sequence[int] | None = None,
+    ) -> Self:
+        """A row for each of `user_ids`, streamed to disk. Events with other ids are left out."""
+        from towerline.data import ITEM, TIME, USER, WEIGHT
+
+        user_codes = user_ids.get_indexer(log.user_ids)
+        item_codes = item_ids.get_indexer(log.item_ids)
+        lengths = np.zeros(len(user_codes), np.int64)
+        items, times, weights = map(ragged.Spool, (np.int32, np.int64, np.float32))
+        for batch in log.batches([USER, ITEM, TIME, WEIGHT], slices):
+            users = batch[USER].indices.to_numpy()
+            codes = item_codes[batch[ITEM].indices.to_numpy()]
+            known = (user_codes[users] >= 0) & (codes >= 0)
+            lengths += np.bincount(users[known], minlength=len(lengths))
+            items.append(codes[known])
+            times.append(batch[TIME].to_numpy()[known])
+            weights.append(batch[WEIGHT].to_numpy()[known])
+        streamed = cls(ragged.offsets_of(lengths), items.finish(), times.finish(), weights.finish())
+        rows = log.user_ids.get_indexer(user_ids)
+        if (np.diff(rows[rows >= 0]) < 0).any():
+            return streamed.take(rows)
+        # In the log's own order of users the events can stay on disk.
+        return replace(streamed, offsets=ragged.offsets_of(np.where(rows >= 0, lengths[rows], 0)))
+
+    def take(self, rows: ArrayLike, last: int | None = None) -> Self:
+        """These rows, or only the `last` events of each. Row -1 gives an empty history."""
+        starts, stops = ragged.bounds(self.offsets, rows)
+        if last is not None:
+            starts = np.maximum(starts, stops - last)
+        offsets, events = ragged.spans(starts, stops)
+        return type(self)(offsets, self.items[events], self.times[events], self.weights[events])
+
+    def followed_by(self, later: "Histories") -> Self:
+        """Each row with the same row of `later` appended."""
+        rows = np.concatenate([ragged.row_of_each(part.offsets) for part in (self, later)])
+        order = np.argsort(rows, kind="stable")
+        return type(self)(
+            self.offsets + later.offsets,
+            np.concatenate([self.items, later.items])[order],
+            np.concatenate([self.times, later.times])[order],
+            np.concatenate([self.weights, later.weights])[order],
+        )
+
+    def blocks(self, events: int = 1_000_000) -> Iterator[Self]:
+        """Runs of whole rows with about `events` events each, to bound the memory of a pass."""
+        cuts = np.searchsorted(self.offsets, np.arange(events, self.offsets[-1], events))
+        edges = np.unique([0, *cuts, len(self)])
+        for first, stop in zip(edges[:-1], edges[1:], strict=True):  # noqa: RUF007
+            yield self.take(np.arange(first, stop))
+
+    def item_counts(self, n_items: int) -> np.ndarray:
+        counts = (np.bincount(block.items, minlength=n_items) for block in self.blocks())
+        return sum(counts, np.zeros(n_items, np.int64))
+
+    def matrix(self, n_items: int) -> sparse.csr_matrix:
+        """How often each row had each item."""
+        ones = np.ones(len(self.items), np.float32)
+        counts = sparse.csr_matrix(
+            (ones, self.items, self.offsets), shape=(len(self), n_items), copy=True
+        )
+        counts.sum_duplicates()
+        return counts
+
+    def save(self, folder: Path | str) -> None:
+        ragged.save_arrays(Path(folder), vars(self))
+
+    @classmethod
+    def load(cls, folder: Path | str) -> Self:
+        return cls(*ragged.map_arrays(Path(folder), (field.name for field in fields(cls))))
+
+
+@dataclass(frozen=True)
+class Queries:
+    """What the query tower reads, a row per query. User code -1 is an unknown user."""
+
+    users: np.ndarray
+    user_features: FeatureRows
+    histories: Histories
+    context: FeatureRows | None = None
+
+    def __len__(self) -> int:
+        return len(self.users)

@@ -1,0 +1,50 @@
+"""The negatives that a whole batch shares, and how likely each was to be drawn."""
+
+from typing import Literal
+
+import numpy as np
+
+Source = Literal["sampled", "in_batch", "mixed"]
+
+
+class NegativeSampler:
+    """Draws items half by popularity and half uniformly.
+
+    Items with no event are never drawn: nobody has turned them down, and pushing them away from
+    every user would bury new items.
+    """
+
+    def __init__(
+        self, counts: np.ndarray, size: int, source: Source, rng: np.random.Generator
+    ) -> None:
+        self._source = source
+        self._items = rng.permutation(np.flatnonzero(counts))
+        self._popularity = counts / counts.sum()
+        self.size = min(size, len(self._items)) if source == "sampled" else size
+        blend = (self._popularity[self._items] + 1 / len(self._items)) / 2
+        self._inclusion = _inclusion_probabilities(blend, min(size, len(self._items)))
+        self._cumulative = np.cumsum(self._inclusion)
+
+    def draw(self, targets: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Item codes, and the log of how often each is expected in one draw."""
+        if self._source == "sampled":
+            # One point in each unit of the cumulative sum: less variance than independent draws.
+            points = np.arange(self.size) + rng.random(self.size)
+            places = np.searchsorted(self._cumulative, points).clip(max=len(self._items) - 1)
+            return self._items[places], np.log(self._inclusion[places])
+        uniform = self.size // 2 if self._source == "mixed" else 0
+        in_batch = self.size - uniform
+        from_batch = rng.choice(targets, in_batch, replace=in_batch > len(targets))
+        items = np.concatenate([from_batch, rng.choice(self._items, uniform)])
+        return items, np.log(in_batch * self._popularity[items] + uniform / len(self._items))
+
+
+def _inclusion_probabilities(shares: np.ndarray, size: int) -> np.ndarray:
+    """Scale `shares` to sum to `size` with none above 1, so no draw is spent twice on an item."""
+    certain = np.zeros(len(shares), bool)
+    while not certain.all():
+        scaled = shares * (size - certain.sum()) / shares[~certain].sum()
+        if not (scaled[~certain] > 1).any():
+            return np.where(certain, 1.0, scaled)
+        certain |= scaled > 1
+    return np.ones(len(shares))

@@ -1,0 +1,55 @@
+"""Lays histories end to end in rows of equal length, so that no work goes to padding."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from towerline.features import ragged
+from towerline.features.histories import Histories
+
+# Larger than any history, so stepping by one of them visits each of its events exactly once.
+PRIMES = np.array([179424673, 275604541, 373587883, 472882027, 573259391, 674506081, 776531401])
+
+
+@dataclass(frozen=True)
+class Positions:
+    """Each position asks: given the event before, and those left of it, which item comes here?"""
+
+    users: np.ndarray  # [rows, length], -1 for padding
+    events: np.ndarray  # [rows, length], the event to predict
+    previous: np.ndarray  # [rows, length], the event read, -1 at the start of a history
+
+
+class Epoch:
+    """One pass over every event. Users are shuffled, so cuts fall elsewhere in each pass."""
+
+    def __init__(
+        self, histories: Histories, length: int, ordered: bool, rng: np.random.Generator
+    ) -> None:
+        self._histories, self._length, self._ordered = histories, length, ordered
+        self._users = rng.permutation(np.flatnonzero(histories.lengths))
+        self._offsets = ragged.offsets_of(histories.lengths[self._users])
+        self._rows = rng.permutation(-(-self._offsets[-1] // length))
+        self._salts = rng.integers(1 << 30, size=len(self._users))
+
+    def positions(self, first_row: int, rows: int) -> Positions:
+        chosen = self._rows[first_row : first_row + rows]
+        chosen = np.pad(chosen, (0, rows - len(chosen)), constant_values=len(self._rows))
+        places = chosen[:, None] * self._length + np.arange(self._length)
+        real = places < self._offsets[-1]
+        places = np.where(real, places, 0)
+        turn = np.searchsorted(self._offsets, places, side="right") - 1
+        rank = places - self._offsets[turn]
+        events = self._event(turn, rank)
+        # In a set there is no "before": every position reads all the others.
+        previous = np.where(rank > 0, events - 1, -1) if self._ordered else events
+        return Positions(
+            np.where(real, self._users[turn], -1), events, np.where(real, previous, -1)
+        )
+
+    def _event(self, turn: np.ndarray, rank: np.ndarray) -> np.ndarray:
+        """A user's `rank`-th event: in order, or in this epoch's shuffle of an unordered set."""
+        if not self._ordered:
+            salt, size = self._salts[turn], self._offsets[turn + 1] - self._offsets[turn]
+            rank = (rank * PRIMES[salt % len(PRIMES)] + salt) % size
+        return self._histories.offsets[self._users[turn]] + rank
