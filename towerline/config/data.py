@@ -14,6 +14,8 @@ class DataSettings(StrictModel):
     """Use only this many days of events, counted back from the newest one. By default, all."""
     max_unusable_share: float = Field(0.2, ge=0, le=1)
     """Stop when a larger share of rows is malformed or lacks a readable item, time or type."""
+    max_anonymous_share: float = Field(0.5, ge=0, le=1)
+    """Stop when a larger share of rows has no user."""
     max_unmatched_share: float = Field(0.5, ge=0, le=1)
     """Stop when a larger share of events finds no row in a given user or item table."""
     memory_mb: int = Field(1024, ge=128)

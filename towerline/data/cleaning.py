@@ -1,0 +1,116 @@
+"""From `staged` to `events`: coding ids, and dropping, counting and judging unusable rows."""
+
+import pyarrow as pa
+
+from towerline.config.data import DataSettings
+from towerline.data.entities import PRIME
+from towerline.data.source import Source
+from towerline.data.staging import Carried
+from towerline.data.times import DAY, order_expression, time_expression
+from towerline.data.workspace import Workspace
+from towerline.errors import TowerlineError
+from towerline.schema import Schema
+
+NO_USER, MALFORMED = "no user", "more cells than the header"
+# The first that applies to a row is its reason.
+_FAULTS = {
+    NO_USER: "u IS NULL",
+    "no item": "i IS NULL",
+    "no readable time": "t IS NULL",
+    "event type without a weight": "w IS NULL",
+}
+
+
+def code_events(
+    work: Workspace, source: Source, schema: Schema, carried: Carried, **codes: pa.Table
+) -> None:
+    """Make `events`, with u and i (codes), t (time), w (weight) and pair (a hash of u and i)."""
+    time, weight = "0::BIGINT", "1"
+    if schema.timestamp:
+        time = time_expression(work, source, schema.timestamp)
+    elif schema.order:
+        time = order_expression(work, source, schema.order)
+    if schema.event_weights:
+        work.rows("SET VARIABLE kinds = ?", list(schema.event_weights))
+        work.rows("SET VARIABLE weights = ?", [float(w) for w in schema.event_weights.values()])
+        weight = (
+            "getvariable('weights')[coalesce(list_position(getvariable('kinds'), kind), "
+            "list_position([lower(known) FOR known IN getvariable('kinds')], lower(kind)))]"
+        )
+    work.rows(
+        "CREATE TABLE weights AS "
+        f"SELECT kind, {weight}::FLOAT AS w, row_number() OVER ()::INT AS kind_code "
+        "FROM (SELECT DISTINCT kind FROM staged)"
+    )
+    with work.using(**codes):
+        work.rows(
+            "CREATE TABLE events AS SELECT * EXCLUDE (origin), "
+            f"CASE WHEN {' OR '.join(_FAULTS.values())} THEN origin END AS faulty "
+            "FROM (SELECT users.code AS u, items.code AS i, "
+            f"t, w, (users.hash * items.hash % {PRIME})::INT AS pair, kind_code, rest, origin"
+            f"{''.join(f', {key}' for key in carried)} "
+            f"FROM (SELECT *, {time} AS t, rowid AS origin FROM staged) AS rows "
+            "LEFT JOIN users ON user_id = users.written LEFT JOIN items ON item_id = items.written "
+            "JOIN weights ON rows.kind IS NOT DISTINCT FROM weights.kind)"
+        )
+
+
+def drop_unusable(
+    work: Workspace, source: Source, schema: Schema, settings: DataSettings, rows: int
+) -> dict[str, int]:
+    """Remove the rows that cannot be events, and count them by reason."""
+    dropped = {MALFORMED: source.malformed.count}
+    examples = {MALFORMED: source.malformed.examples}
+    for reason, condition in _FAULTS.items():
+        if work.count(f"events WHERE {condition}"):
+            examples[reason] = _examples(work, schema, condition)
+            dropped[reason] = work.delete(condition)
+    work.rows("DROP TABLE staged")
+    anonymous = dropped.get(NO_USER, 0)
+    unusable = {reason: count for reason, count in dropped.items() if count and reason != NO_USER}
+    if anonymous > settings.max_anonymous_share * rows:
+        fault = f"{anonymous:,} of {rows:,} rows have no user in column '{schema.user_id}'"
+        advice = "Use a session column as the user, or raise data.max_anonymous_share"
+        raise TowerlineError(f"{source.name}: {fault}, such as {examples[NO_USER][0]}. {advice}")
+    if sum(unusable.values()) > settings.max_unusable_share * (rows - anonymous):
+        reasons = "; ".join(
+            f"{count:,} with {reason}, such as {' and '.join(examples[reason][:2])}"
+            for reason, count in unusable.items()
+        )
+        advice = {
+            "no readable time": f"Set {source.setting('date_format')}",
+            "event type without a weight": "List every type under event_weights (0 ignores one)",
+        }.get(max(unusable, key=unusable.__getitem__), "Mend these rows")
+        raise TowerlineError(
+            f"{source.name}: {sum(unusable.values()):,} of {rows:,} rows are unusable: {reasons}. "
+            f"{advice}, or raise data.max_unusable_share"
+        )
+    return dropped
+
+
+def _examples(work: Workspace, schema: Schema, condition: str) -> list[str]:
+    names = [schema.user_id, schema.item_id, schema.timestamp or schema.order, schema.event_type]
+    rows = work.rows(
+        "SELECT user_id, item_id, coalesce(written, number::VARCHAR), kind FROM staged WHERE rowid "
+        f"IN (SELECT faulty FROM events WHERE {condition} ORDER BY faulty LIMIT 2) ORDER BY rowid"
+    )
+    pairs = (zip(names, row, strict=True) for row in rows)
+    return [f"({', '.join(f'{k}={(v or str())[:60]!r}' for k, v in row if k)})" for row in pairs]
+
+
+def drop_surplus(
+    work: Workspace, schema: Schema, carried: Carried, settings: DataSettings
+) -> dict[str, int]:
+    """Remove the events that lie before the window, and the exact duplicates."""
+    dropped = {}
+    if settings.window_days:
+        span = round(settings.window_days * DAY)
+        dropped["before the window"] = work.delete(f"t <= (SELECT max(t) FROM events) - {span}")
+    if schema.clock != "none":
+        row = ", ".join(["u", "i", "t", "kind_code", "rest", *carried])
+        # Grouping by a hash alone is much lighter, and leaves few rows to compare in full.
+        dropped["exact duplicate"] = work.delete(
+            f"rowid IN (SELECT rowid FROM events WHERE hash({row}) IN (SELECT hash({row}) FROM "
+            f"events GROUP BY 1 HAVING count(*) > 1) QUALIFY row_number() OVER (PARTITION BY {row}) > 1)"
+        )
+    return dropped

@@ -1,0 +1,148 @@
+"""CSV and its relatives, read as columns of text."""
+
+import csv
+import re
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from towerline.data import limits
+from towerline.data.cells import CHUNK_ROWS, table_of_rows
+from towerline.data.header import HEAD_ROWS, find_header
+from towerline.data.streams import open_bytes, open_text
+from towerline.errors import TowerlineError
+from towerline.schema import FileLayout
+
+SEPARATORS = (",", ";", "\t", "|")
+csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.ROW_BYTES))
+
+
+@dataclass
+class Malformed:
+    """Rows with more cells than the header has names."""
+
+    count: int = 0
+    examples: list[str] = field(default_factory=list)
+
+
+class DelimitedFile:
+    """One file, with the separator under which its header is found."""
+
+    def __init__(self, file: Path, layout: FileLayout, wanted: Collection[str]) -> None:
+        self.file, self.encoding = file, layout.encoding
+        with open_text(file, layout.encoding) as text:
+            lines = list(islice(text, HEAD_ROWS))
+        if lines and lines[0].count("\0") > 1:  # UTF-16 without its mark decodes as UTF-8.
+            raise UnicodeError
+        separators = [layout.separator] if layout.separator else SEPARATORS
+        heads = {mark: [next(_split([line], mark), []) for line in lines] for mark in separators}
+        headers = {mark: find_header(head, wanted) for mark, head in heads.items()}
+        self.separator = max(headers, key=lambda mark: headers[mark][1])
+        self.padded = False
+        self.skipped, self.names = 0, layout.columns or []
+        if not any(line.strip() for line in lines):
+            self.names = []
+        elif not layout.columns:
+            number = headers[self.separator][0]
+            self.names = next(_split(lines[number:], self.separator))
+            self.skipped = number + 1 + sum(name.count("\n") for name in self.names)
+            self.padded = f"{self.separator} " in lines[number]
+        self.has_rows = self.skipped < len(lines)
+
+    def tables(self, malformed: Malformed) -> Iterator[pa.Table]:
+        # Arrow's reader knows neither longer separators nor a space before an opening quote.
+        plain = len(self.separator.encode()) == 1 and not self.padded
+        if self.has_rows:
+            for table in self._with_arrow(malformed) if plain else self._with_python(malformed):
+                self._refuse_open_quotes(table)
+                yield table
+
+    def _with_python(self, malformed: Malformed) -> Iterator[pa.Table]:
+        with open_text(self.file, self.encoding) as text:
+            rows = _split(islice(text, self.skipped, None), self.separator)
+            while chunk := list(islice(rows, CHUNK_ROWS)):
+                yield self._fitted(chunk, malformed)
+
+    def _with_arrow(self, malformed: Malformed) -> Iterator[pa.Table]:
+        irregular: list[str] = []
+
+        def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+            irregular.append(row.text)
+            return "skip"
+
+        numbers = [str(n) for n in range(len(self.names))]
+        reading = pyarrow.csv.ReadOptions(
+            column_names=numbers,
+            skip_rows=self.skipped,
+            encoding=self.encoding,
+            block_size=limits.ROW_BYTES,
+            use_threads=False,
+        )
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=self.separator, newlines_in_values=True, invalid_row_handler=set_aside
+        )
+        as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(numbers, pa.string()))
+        uneven = 0
+        with open_bytes(self.file) as stream:
+            for batch in pyarrow.csv.open_csv(stream, reading, parsing, as_text):
+                yield pa.table(batch.columns, names=self.names)
+                if len(irregular) > CHUNK_ROWS:
+                    uneven += len(irregular)
+                    yield self._recovered(irregular, malformed)
+        if irregular:
+            if uneven + len(irregular) == 1:
+                self._refuse_truncation(irregular[0])
+            yield self._recovered(irregular, malformed)
+
+    def _recovered(self, lines: list[str], malformed: Malformed) -> pa.Table:
+        rows = [next(_split([line], self.separator), []) for line in lines]
+        lines.clear()
+        return self._fitted(rows, malformed)
+
+    def _fitted(self, rows: list[list[str]], malformed: Malformed) -> pa.Table:
+        width, kept = len(self.names), []
+        for row in rows:
+            if not any(cell.strip() for cell in row[width:]):
+                kept.append(row)
+                continue
+            malformed.count += 1
+            if len(malformed.examples) < 3:
+                malformed.examples.append(self.separator.join(row)[:120])
+        return table_of_rows(kept, self.names)
+
+    def _refuse_truncation(self, line: str) -> None:
+        """A file is cut short if its one incomplete row is its last and has no line end."""
+        if 1 < len(next(_split([line], self.separator), [])) < len(self.names):
+            with open_text(self.file, self.encoding) as text:
+                if deque(text, maxlen=1)[0] == line:
+                    raise TowerlineError(f"the file is truncated: it ends in {line[-80:]!r}")
+
+    def _refuse_open_quotes(self, table: pa.Table) -> None:
+        """A quote that is never closed makes one cell of the rows that follow it."""
+        mark = re.escape(self.separator)
+        # Prose puts a space after its commas, and rows do not.
+        cell = rf"(?:[^\n {mark}][^\n{mark}]*)?"
+        row = rf"{cell}(?:{mark}{cell}){{{min(max(len(self.names) - 1, 1), 1000)}}}"
+        for column in table.columns:
+            if any(_holds_line_feed(chunk) for chunk in column.chunks):
+                swallowed = pc.match_substring_regex(column, rf"\n{row}\n(?:{row}\n|$)")
+                for text in column.filter(swallowed)[:1].to_pylist():
+                    raise TowerlineError(f"the quote before {text[:60]!r} is never closed")
+
+
+def _holds_line_feed(column: pa.Array) -> bool:
+    data = column.buffers()[2]
+    return data is not None and bool((np.frombuffer(data, np.uint8) == ord("\n")).any())
+
+
+def _split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    if len(separator) > 1:
+        return (line.rstrip("\r\n").split(separator) for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")

@@ -1,0 +1,70 @@
+"""Finding a table's header among titles and notes, and matching its names to the schema's."""
+
+import difflib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from towerline.errors import TowerlineError
+
+HEAD_ROWS = 60
+Rows = Sequence[Sequence[str]]
+
+
+def spelling(name: str) -> str:
+    """What is left of a column name without case, spaces and separators."""
+    return re.sub(r"[\s_\-.\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def find_header(head: Rows, wanted: Collection[str]) -> tuple[int, tuple[float, ...]]:
+    """The header's row number, and a score to compare separators or sheets by.
+
+    The header is the first row with the most wanted names or, failing that, the first full row.
+    """
+    filled = {n: sum(bool(cell.strip()) for cell in row) for n, row in enumerate(head)}
+    rows = [n for n in filled if filled[n]]
+    if not rows:
+        return 0, (0, 0, 0)
+    widths = Counter(len(head[n]) for n in rows)
+    width = max(widths, key=lambda width: (width > 1, widths[width], width))
+    regular = [n for n in rows if len(head[n]) == width]
+    regularity = len(regular) / len(rows) if width > 1 else 0
+    names = {spelling(name) for name in wanted}
+    matches = {n: len(names & {spelling(cell) for cell in head[n]}) for n in rows} if names else {}
+    if any(matches.values()):
+        header = max(rows, key=matches.__getitem__)
+        return header, (matches[header], regularity, width)
+    # pandas leaves the name of its index column empty.
+    cells = {n: filled[n] + (width > 2 and not head[n][0].strip()) for n in regular}
+    header = max(regular, key=cells.__getitem__)
+    if filled[rows[0]] >= cells[header]:
+        header = rows[0]
+    return header, (0, regularity, width)
+
+
+def match_columns(found: Sequence[str], wanted: Collection[str]) -> dict[str, int]:
+    """The position among `found` of each wanted name that is there, however it is spelled."""
+    positions = {}
+    spelled = [spelling(name) for name in found]
+    for name in wanted:
+        exact = [n for n, other in enumerate(found) if other.strip() == name]
+        near = exact or [n for n, other in enumerate(spelled) if other == spelling(name)]
+        if len(near) > 1:
+            raise TowerlineError(f"{len(near)} columns are named '{name}'; rename all but one")
+        if near:
+            positions[name] = near[0]
+    return positions
+
+
+def require_columns(found: Sequence[str], required: Collection[str], hint: str = "") -> None:
+    present = match_columns(found, required)
+    if not (missing := [name for name in required if name not in present]):
+        return
+    others = [name for n, name in enumerate(found) if n not in present.values()]
+    nearest = difflib.get_close_matches(missing[0], others, n=1)
+    shown = ", ".join(repr(name[:60]) for name in found[:20])
+    message = f"no column {', '.join(map(repr, missing))}; the columns are {shown}"
+    if nearest:
+        message += f". The nearest is '{nearest[0]}'"
+    raise TowerlineError(f"{message}. {hint}" if hint and not present else message)

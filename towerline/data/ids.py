@@ -1,0 +1,47 @@
+"""Deciding, on a whole id column, what each spelling stands for."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from towerline.data import limits
+from towerline.errors import TowerlineError
+
+# What R, pandas, spreadsheets and databases write for an empty cell.
+EMPTY_MARKS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"]
+_NUMERAL = r"^-?\d+(\.0)?$"
+_ROUNDED = r"^-?\d[.,]\d+[eE]\+\d\d$"
+
+
+def meant_ids(
+    written: pa.Array, rows: pa.Array, name: str, notes: list[str], *, by_file: bool = False
+) -> pa.Array:
+    """The id behind each distinct spelling, or null for none. `rows` counts each spelling.
+
+    `by_file` says that the spellings with `.0` and those without never share a file.
+    """
+    longest = pc.max(pc.binary_length(written)).as_py() or 0
+    limits.check(longest, limits.ID_BYTES, f"length of an id in column '{name}'")
+    blank = pc.or_(pc.equal(written, ""), pc.utf8_is_space(written))
+    ids = pc.if_else(blank, None, written)
+    marked = pc.is_in(ids, pa.array(EMPTY_MARKS))
+    others = pc.if_else(marked, None, ids)
+    numerals = bool(pc.all(pc.match_substring_regex(others, _NUMERAL)).as_py())
+    if pc.any(marked).as_py():
+        # Among names, "NA" may be one; not among numbers, nor when it dwarfs every other id.
+        busiest = pc.max(rows.filter(others.is_valid())).as_py() or 0
+        empty = marked if numerals else pc.and_(marked, pc.greater(rows, 3 * busiest))
+        if marks := sorted(ids.filter(empty).to_pylist()):
+            notes.append(f"In column '{name}', {' and '.join(marks)} was read as an empty cell.")
+            ids = pc.if_else(empty, None, ids)
+    if not numerals:
+        for rounded in ids.filter(pc.match_substring_regex(ids, _ROUNDED))[:1].to_pylist():
+            raise TowerlineError(
+                f"column '{name}' has ids such as '{rounded}', which a spreadsheet has rounded; "
+                "export the column as text"
+            )
+        return ids
+    suffixed = pc.ends_with(ids, ".0")
+    if pc.all(suffixed).as_py() or (by_file and pc.any(suffixed).as_py()):
+        notes.append(f"The suffix .0 was dropped from the ids in column '{name}'.")
+        return pc.if_else(suffixed, pc.utf8_slice_codeunits(ids, 0, -2), ids)
+    return ids

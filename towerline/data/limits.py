@@ -1,0 +1,18 @@
+"""The sizes that ingest accepts. docs/your-data.md states the same figures."""
+
+from towerline.errors import TowerlineError
+
+ROWS = 500_000_000
+IDS = 20_000_000
+ID_BYTES = 1_000
+ROW_BYTES = 4 << 20
+VECTOR_LENGTH = 4_096
+
+# Past these two a value is cut, not refused: its beginning says enough about an item.
+TEXT_CHARACTERS = 2_000
+LIST_ENTRIES = 256
+
+
+def check(size: int, limit: int, what: str) -> None:
+    if size > limit:
+        raise TowerlineError(f"{what}: {size:,} is past the limit of {limit:,}")

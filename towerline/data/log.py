@@ -1,0 +1,137 @@
+"""A checked event log: a folder of Parquet files that every later step reads."""
+
+import json
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pydantic import BaseModel, Field
+
+from towerline.data.profile import Profile
+from towerline.data.split import TEST, Split
+from towerline.errors import TowerlineError
+from towerline.schema import ITEM, SLICE, USER, Schema
+
+FORMAT_VERSION = 1
+MANIFEST, EVENTS, BEFORE_TEST = "log.json", "events.parquet", "before_test"
+TABLES = {USER: "users.parquet", ITEM: "items.parquet"}
+BATCH_ROWS = 1 << 18
+
+
+class Manifest(BaseModel):
+    """Written last, so that a folder with a manifest is whole."""
+
+    format_version: int = FORMAT_VERSION
+    columns: Schema = Field(description="The schema that the log was read with.")
+    profile: Profile
+    split: Split
+    seen: Literal["exclude", "allow"]
+
+
+class EventLog:
+    """The folder that `ingest` wrote.
+
+    Events are sorted by user, slice, time and a hash of the user and item, so that nothing depends
+    on the order of the input's rows.
+    """
+
+    def __init__(self, folder: Path | str) -> None:
+        self.folder = Path(folder)
+        # Keeps a temporary folder for as long as any view of it is in use.
+        self.owner: object = None
+        try:
+            stored = json.loads((self.folder / MANIFEST).read_bytes())
+        except (OSError, ValueError):
+            raise TowerlineError(f"{folder} holds no whole event log; run ingest again") from None
+        if stored["format_version"] > FORMAT_VERSION:
+            raise TowerlineError(f"{folder} was written by a newer Towerline; upgrade to read it")
+        manifest = Manifest.model_validate(stored)
+        self.schema, self.profile = manifest.columns, manifest.profile
+        self.split, self.seen = manifest.split, manifest.seen
+
+    @property
+    def has_test(self) -> bool:
+        return self.split.sizes[TEST] > 0
+
+    def before_test(self) -> "EventLog":
+        """The log without its test events, and without the ids and features known only by them."""
+        view = EventLog(self.folder / BEFORE_TEST if self.has_test else self.folder)
+        view.owner = self.owner
+        return view
+
+    def users(self) -> pd.DataFrame:
+        """A row for each user, sorted by id: USER, then the features."""
+        return self._open(TABLES[USER]).read().to_pandas()
+
+    def items(self) -> pd.DataFrame:
+        """A row for each item, sorted by id: ITEM, then the features."""
+        return self._open(TABLES[ITEM]).read().to_pandas()
+
+    @cached_property
+    def user_ids(self) -> pd.Index:
+        return pd.Index(self._ids[USER].to_pandas())
+
+    @cached_property
+    def item_ids(self) -> pd.Index:
+        return pd.Index(self._ids[ITEM].to_pandas())
+
+    def count(self, slices: Collection[int] | None = None) -> int:
+        return sum(size for n, size in enumerate(self.split.sizes) if slices is None or n in slices)
+
+    def batches(
+        self, columns: Sequence[str] | None = None, slices: Collection[int] | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """The events in order, a bounded number at a time.
+
+        USER and ITEM are dictionary arrays whose indices are rows of `users()` and `items()`.
+        """
+        for batch in self._coded(columns, slices):
+            arrays = [
+                pa.DictionaryArray.from_arrays(column, self._ids[name], safe=False)
+                if name in TABLES
+                else column
+                for name, column in zip(batch.schema.names, batch.columns, strict=True)
+            ]
+            yield pa.record_batch(arrays, names=batch.schema.names)
+
+    def events(
+        self, columns: Sequence[str] | None = None, slices: Collection[int] | None = None
+    ) -> pd.DataFrame:
+        """The events in order, all in memory, with ids as text."""
+        stored = self._open(EVENTS).schema_arrow
+        layout = pa.schema([stored.field(name) for name in columns or stored.names])
+        table = pa.Table.from_batches(self._coded(columns, slices), layout)
+        decoded = {
+            name: self._ids[name].take(table[name]) if name in TABLES else table[name]
+            for name in table.column_names
+        }
+        return pa.table(decoded).to_pandas()
+
+    def _coded(
+        self, columns: Sequence[str] | None, slices: Collection[int] | None
+    ) -> Iterator[pa.RecordBatch]:
+        with self._open(EVENTS) as file:
+            names = list(columns or file.schema_arrow.names)
+            for batch in file.iter_batches(BATCH_ROWS, columns=list({*names, SLICE})):
+                if slices is not None:
+                    batch = batch.filter(pc.is_in(batch[SLICE], pa.array(list(slices), pa.int8())))
+                if len(batch):
+                    yield batch.select(names)
+
+    @cached_property
+    def _ids(self) -> dict[str, pa.Array]:
+        return {
+            name: self._open(file).read([name])[name].combine_chunks()
+            for name, file in TABLES.items()
+        }
+
+    def _open(self, name: str) -> pq.ParquetFile:
+        try:
+            return pq.ParquetFile(self.folder / name, pre_buffer=False)
+        except (OSError, pa.ArrowException):
+            raise TowerlineError(f"{self.folder / name} is damaged; run ingest again") from None

@@ -1,0 +1,173 @@
+"""One input (events, users or items) as a stream of tables, whatever it was saved as."""
+
+import csv
+import json
+import lzma
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from python_calamine import CalamineError, CalamineWorkbook
+
+from towerline.data import limits
+from towerline.data.cells import CHUNK_ROWS, cell_text, table_of_frame, table_of_rows, text_column
+from towerline.data.delimited import DelimitedFile, Malformed
+from towerline.data.header import HEAD_ROWS, find_header, match_columns, require_columns
+from towerline.data.streams import format_of, list_files, open_text, partition_values
+from towerline.errors import TowerlineError
+from towerline.schema import FileLayout
+
+Input = Path | str | pd.DataFrame
+
+_DAMAGE = (OSError, EOFError, ValueError, csv.Error, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+
+
+@dataclass
+class Chunk:
+    """Some rows of one file."""
+
+    table: pa.Table
+    file_number: int
+    typed_by_hand: bool
+    """Whether spaces around a cell's text mean nothing, as in CSV files and spreadsheets."""
+
+
+class Source:
+    """A file, a folder, a glob or a DataFrame. `role` is its key under the schema's `files`."""
+
+    def __init__(self, data: Input, role: str, layout: FileLayout) -> None:
+        self.data, self.role, self.layout = data, role, layout
+        self.name = f"the {role} DataFrame" if isinstance(data, pd.DataFrame) else str(data)
+        self.files = [] if isinstance(data, pd.DataFrame) else list_files(data)
+        self.malformed = Malformed()
+
+    def setting(self, name: str) -> str:
+        return f"files.{self.role}.{name} in the schema"
+
+    def chunks(self, required: Collection[str] = ()) -> Iterator[Chunk]:
+        """All rows. Every file with a header must have the `required` columns."""
+        self.malformed = Malformed()
+        if isinstance(self.data, pd.DataFrame):
+            yield from self._frame_chunks(self.data, required)
+        for number in range(len(self.files)):
+            yield from self.file_chunks(number, required)
+
+    def file_chunks(self, number: int, required: Collection[str] = ()) -> Iterator[Chunk]:
+        file = self.files[number]
+        partitions = partition_values(file)
+        given = match_columns(list(partitions), required)
+        needed = [name for name in required if name not in given]
+        try:
+            kind = format_of(file)
+            for table in getattr(self, f"_read_{kind}")(file, needed):
+                present = match_columns(table.column_names, partitions)
+                for name in sorted(partitions.keys() - present.keys()):
+                    value = pa.scalar(partitions[name], pa.string())
+                    table = table.append_column(name, pa.repeat(value, len(table)))
+                yield Chunk(table, number, kind in ("delimited", "workbook"))
+        except (TowerlineError, CalamineError, pa.ArrowException, *_DAMAGE) as error:
+            raise TowerlineError(f"{file}: {self._explain(error)}") from None
+
+    def _explain(self, error: Exception) -> str:
+        if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
+            return (
+                f"the text is not {self.layout.encoding.upper()}. Set {self.setting('encoding')}: "
+                'Excel on Windows saves "cp1252", and "utf-16" for Unicode text'
+            )
+        if "straddl" in str(error) or "field limit" in str(error):
+            return (
+                f"a row is past the limit of {limits.ROW_BYTES >> 20} MB, or a quote is left open"
+            )
+        if isinstance(error, TowerlineError | PermissionError):
+            return str(error)
+        return f"the file is truncated or damaged ({' '.join(str(error).split())[:200]})"
+
+    def _frame_chunks(self, frame: pd.DataFrame, required: Collection[str]) -> Iterator[Chunk]:
+        levels = [name for name in frame.index.names if name and name not in frame.columns]
+        try:
+            require_columns([*map(str, [*levels, *frame.columns])], required)
+        except TowerlineError as error:
+            raise TowerlineError(f"{self.name}: {error}") from None
+        for start in range(0, len(frame), CHUNK_ROWS):
+            rows = frame.iloc[start : start + CHUNK_ROWS]
+            yield Chunk(table_of_frame(rows.reset_index(levels) if levels else rows), 0, False)
+
+    def _read_delimited(self, file: Path, required: list[str]) -> Iterator[pa.Table]:
+        delimited = DelimitedFile(file, self.layout, required)
+        if delimited.names:
+            hint = (
+                f"If the file has no header or an unusual separator, set files.{self.role}.columns "
+                f"and {self.setting('separator')}"
+            )
+            require_columns(delimited.names, required, hint)
+            yield from delimited.tables(self.malformed)
+
+    def _read_parquet(self, file: Path, required: list[str]) -> Iterator[pa.Table]:
+        with file.open("rb") as stream, pq.ParquetFile(stream, pre_buffer=False) as parquet:
+            require_columns(parquet.schema_arrow.names, required)
+            limits.check(parquet.metadata.num_rows, limits.ROWS, "rows")
+            for batch in parquet.iter_batches(CHUNK_ROWS):
+                yield pa.table(batch)
+
+    def _read_json(self, file: Path, required: list[str]) -> Iterator[pa.Table]:
+        # A record may leave out any key, so only the whole file can lack a column.
+        seen: dict[str, None] = {}
+        records = _json_records(file, self.layout.encoding)
+        while chunk := list(islice(records, CHUNK_ROWS)):
+            names = dict.fromkeys(chain.from_iterable(chunk))
+            seen |= names
+            yield pa.table({key: text_column(row.get(key) for row in chunk) for key in names})
+        if seen:
+            require_columns(list(seen), required)
+
+    def _read_workbook(self, file: Path, required: list[str]) -> Iterator[pa.Table]:
+        with file.open("rb") as stream:
+            workbook = CalamineWorkbook.from_filelike(stream)
+        if self.layout.sheet not in (None, *workbook.sheet_names):
+            raise TowerlineError(f"no sheet '{self.layout.sheet}' among {workbook.sheet_names}")
+        sheets = {}
+        for title in [self.layout.sheet] if self.layout.sheet else workbook.sheet_names:
+            sheet = workbook.get_sheet_by_name(title)
+            if sheet.height:
+                sheets[title] = [
+                    [cell_text(cell) or "" for cell in row] for row in sheet.iter_rows()
+                ]
+        headers = {title: find_header(rows[:HEAD_ROWS], required) for title, rows in sheets.items()}
+        if not headers:
+            return
+        title = max(headers, key=lambda title: (headers[title][1][0], len(sheets[title])))
+        rows, number = sheets[title], -1 if self.layout.columns else headers[title][0]
+        names = self.layout.columns or rows[number]
+        require_columns(names, required)
+        alike = [other for other in sheets if sheets[other][headers[other][0]] == names]
+        if len(alike) > 1:
+            raise TowerlineError(
+                f"the sheets {alike} have the same columns; set {self.setting('sheet')}"
+            )
+        for start in range(number + 1, len(rows), CHUNK_ROWS):
+            yield table_of_rows(rows[start : start + CHUNK_ROWS], names)
+
+
+def _json_records(file: Path, encoding: str) -> Iterator[dict[str, Any]]:
+    """The objects of a JSON Lines file or of one JSON array, with numbers kept as written."""
+    decode = json.JSONDecoder(parse_int=str, parse_float=str).decode
+    with open_text(file, encoding) as text:
+        for number, line in enumerate(text, 1):
+            if not (line := line.strip()):
+                continue
+            try:
+                value = decode(line + text.read() if line[0] == "[" else line)
+            except json.JSONDecodeError as error:
+                fault = f"line {number} is not one whole JSON object ({error.msg}): {line[:80]!r}"
+                raise TowerlineError(fault) from None
+            for record in value if isinstance(value, list) else [value]:
+                if not isinstance(record, dict):
+                    raise TowerlineError(f"line {number}: expected a JSON object for each row")
+                yield record

@@ -1,0 +1,109 @@
+"""Dividing the events into training, validation and test."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from towerline.config.data import SplitSettings
+from towerline.data.entities import PRIME
+from towerline.data.times import DAY
+from towerline.data.workspace import Workspace
+from towerline.errors import TowerlineError
+from towerline.schema import Clock
+
+TRAIN, VALIDATION, TEST = 0, 1, 2
+Method = Literal["time", "last", "random"]
+
+_METHODS: dict[Clock, Method] = {"time": "time", "order": "last", "none": "random"}
+_LONGEST_SPAN = 14 * DAY
+_ENOUGH_EVENTS = 2_000
+
+
+class Split(BaseModel):
+    """How a log was divided."""
+
+    method: Method
+    days: float | None = None
+    """The setting `split.days`."""
+    validation_start: int | None = None
+    test_start: int | None = None
+    """With the method `time`, the first epoch second of each slice."""
+    sizes: list[int] = [0, 0, 0]
+    """The number of training, validation and test events."""
+
+    def comparable_with(self, earlier: "Split") -> bool:
+        """Whether a model evaluated under `earlier` has seen none of this split's test events."""
+        if (self.method, self.days) != (earlier.method, earlier.days):
+            return False
+        return (self.test_start or 0) >= (earlier.test_start or 0)
+
+
+def method_for(clock: Clock, settings: SplitSettings) -> Method:
+    method = settings.method or _METHODS[clock]
+    if method == "time" and clock != "time":
+        raise TowerlineError("split.method=time needs a 'timestamp' in the schema")
+    if method == "last" and clock == "none":
+        raise TowerlineError("split.method=last needs a 'timestamp' or an 'order' in the schema")
+    if settings.days and method != "time":
+        raise TowerlineError("split.days needs a split by time, and so a 'timestamp' in the schema")
+    return method
+
+
+def split_events(work: Workspace, method: Method, days: float | None, ties: str) -> Split:
+    """Make `sliced`: `events` with a column `slice`. `ties` orders events of one time."""
+    split = Split(method=method, days=days)
+    kind = "VIEW"
+    if method == "time":
+        split.validation_start, split.test_start = _starts(work, days)
+        slices = f"(t >= {split.validation_start})::TINYINT + (t >= {split.test_start})::TINYINT"
+    elif method == "last":
+        kind, own = "TABLE", "PARTITION BY u"
+        position = f"row_number() OVER ({own} ORDER BY t, {ties})"
+        count = f"count(*) OVER ({own})"
+        slices = (
+            f"CASE WHEN {count} > {TEST} THEN greatest({position} - {count} + {TEST}, 0) ELSE 0 END"
+        )
+    else:
+        slices = f"greatest(pair::BIGINT * 10 // {PRIME} - 7, 0)"
+        if not work.count(f"events WHERE {slices} = {TRAIN}"):
+            slices = str(TRAIN)
+    work.rows(f"CREATE {kind} sliced AS SELECT *, ({slices})::TINYINT AS slice FROM events")
+    if kind == "TABLE":
+        work.rows("DROP TABLE events")
+    return split
+
+
+def _starts(work: Workspace, days: float | None) -> tuple[int, int]:
+    first, last, total = work.row("SELECT min(t), max(t), count(*) FROM events")
+    end = last + 1
+    if days:
+        span = max(round(days * DAY), 1)
+        if end - 2 * span <= first:
+            raise TowerlineError(
+                f"split.days={days:g} leaves nothing to train on: the events cover "
+                f"{(last - first) / DAY:.1f} days, and validation and test each take that span"
+            )
+        return end - 2 * span, end - span
+    span = max(min((last - first) // 10, _LONGEST_SPAN), 1)
+    test_start = _start(work, end, span, total)
+    return _start(work, test_start, span, total), test_start
+
+
+def _start(work: Workspace, end: int, span: int, total: int) -> int:
+    """Where the slice before `end` starts: a span earlier, unless it or training would starve."""
+
+    def size(start: int) -> int:
+        return work.count("events WHERE t >= ? AND t < ?", start, end)
+
+    def time_of(newest: int) -> int:
+        query = "SELECT min(t) FROM (SELECT t FROM events WHERE t < ? ORDER BY t DESC LIMIT ?)"
+        return work.row(query, end, newest)[0]
+
+    start, fewest, most = end - span, max(min(_ENOUGH_EVENTS, total // 20), 1), max(total // 5, 1)
+    if size(start) < fewest:
+        start = time_of(fewest)
+    elif size(start) > most:
+        start = time_of(most)
+        # Events of one time stay together: leave that time out if the slice can do without.
+        start += size(start) > most and size(start + 1) >= fewest
+    return start if 3 * work.count("events WHERE t < ?", start) >= total else end

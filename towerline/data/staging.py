@@ -1,0 +1,79 @@
+"""Streaming the event files into the table `staged`, a row for each row read."""
+
+from collections.abc import Mapping
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from towerline.data import limits
+from towerline.data.header import match_columns, spelling
+from towerline.data.source import Chunk, Source
+from towerline.data.tables import chunk_ids
+from towerline.data.times import staged_order, staged_times
+from towerline.data.values import as_text, staged_column
+from towerline.data.workspace import Workspace
+from towerline.errors import TowerlineError
+from towerline.schema import Schema
+
+# The name and type of each feature that is read from the events, by its column in the workspace.
+Carried = Mapping[str, tuple[str, str]]
+
+
+def stage_events(work: Workspace, source: Source, schema: Schema, carried: Carried) -> int:
+    """Fill `staged`, and give the number of rows read, empty ones aside."""
+    roles = [schema.user_id, schema.item_id, schema.timestamp or schema.order, schema.event_type]
+    required = list(dict.fromkeys([*filter(None, roles), *(name for name, _ in carried.values())]))
+    rows, statement = 0, "CREATE TABLE staged AS"
+    for chunk in source.chunks(required):
+        if not len(chunk.table):
+            continue
+        listed, unlisted = _staged(chunk, required, schema, carried, source)
+        limits.check(rows, limits.ROWS, f"rows of {source.name}")
+        # The rest of a row matters only to tell an exact duplicate from a second event.
+        rest = " + ".join(
+            f"CASE WHEN x{n} != '' THEN hash(${n + 1}, x{n}) >> 16 ELSE 0 END"
+            for n in range(len(unlisted))
+        )
+        extra = {f"x{n}": column for n, column in enumerate(unlisted.values())}
+        with work.using(chunk=pa.table(listed | extra)):
+            rows += work.row(
+                f"{statement} SELECT {', '.join(listed)}, ({rest or 0})::UBIGINT AS rest, "
+                f"{chunk.file_number} AS file FROM chunk WHERE user_id != '' OR item_id != '' "
+                f"OR number IS NOT NULL OR written != '' OR ({rest or 0}) != 0",
+                *unlisted,
+            )[0]
+        statement = "INSERT INTO staged"
+    if not rows and not source.malformed.count:
+        raise TowerlineError(f"{source.name}: there are no rows")
+    return rows
+
+
+def _staged(
+    chunk: Chunk, required: list[str], schema: Schema, carried: Carried, source: Source
+) -> tuple[dict[str, pa.Array], dict[str, pa.Array]]:
+    table = chunk.table
+    found = match_columns(table.column_names, required)
+    empty = pa.nulls(len(table), pa.string())
+
+    def column(name: str | None) -> pa.Array:
+        return table[found[name]] if name in found else empty
+
+    number, written = pa.nulls(len(table), pa.float64()), empty
+    if schema.timestamp:
+        number, written = staged_times(column(schema.timestamp), source.layout.date_format)
+    elif schema.order:
+        written = staged_order(column(schema.order))
+    listed = {
+        "user_id": chunk_ids(chunk, column(schema.user_id), schema.user_id),
+        "item_id": chunk_ids(chunk, column(schema.item_id), schema.item_id),
+        "number": number,
+        "written": written,
+        "kind": staged_column(column(schema.event_type), "category", "event type"),
+        **{key: staged_column(column(name), kind, name) for key, (name, kind) in carried.items()},
+    }
+    unlisted = {
+        spelling(name): pc.utf8_trim_whitespace(as_text(table[position]))
+        for position, name in enumerate(table.column_names)
+        if position not in found.values() and schema.clock != "none"
+    }
+    return listed, unlisted

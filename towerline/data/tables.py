@@ -1,0 +1,99 @@
+"""User and item tables: one typed row per id."""
+
+from collections.abc import Mapping
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from towerline.data import limits
+from towerline.data.header import match_columns
+from towerline.data.ids import meant_ids
+from towerline.data.numbers import decimal_mark, read_numbers
+from towerline.data.source import Chunk, Source
+from towerline.data.values import flat, id_text, staged_column
+from towerline.data.workspace import Workspace
+from towerline.errors import TowerlineError
+
+
+def chunk_ids(chunk: Chunk, column: pa.Array, name: str) -> pa.Array:
+    ids = id_text(column, name)
+    return pc.utf8_trim(ids, " \t\xa0\0") if chunk.typed_by_hand else ids
+
+
+def read_table(
+    work: Workspace, source: Source, id_name: str, features: Mapping[str, str], notes: list[str]
+) -> pa.Table:
+    """The ids, then whichever of the `features` the source has."""
+    table = _staged(source, id_name, features)
+    if source.malformed.count:
+        raise TowerlineError(
+            f"{source.name}: {source.malformed.count:,} rows have more cells than the header, such "
+            f"as {source.malformed.examples[0]!r}; a cell that holds the separator needs quotes"
+        )
+    written = flat(table[id_name])
+    spellings, rows = pc.value_counts(written).flatten()
+    ids = meant_ids(spellings, rows, id_name, notes).take(pc.index_in(written, spellings))
+    table = table.set_column(0, id_name, ids).filter(ids.is_valid())
+    if not len(table):
+        raise TowerlineError(f"{source.name}: no row has an id in column '{id_name}'")
+    if repeated := len(table) - pc.count_distinct(table[id_name]).as_py():
+        notes.append(f"{source.name}: {repeated:,} rows repeat an id; one row of each was kept.")
+        table = _one_row_each(work, table)
+    for number, name in enumerate(table.column_names[1:], 1):
+        if features[name] == "number":
+            text = flat(table[name])
+            numbers = read_numbers(text, decimal_of(text, name, source))
+            note_unread_numbers(text.filter(numbers.is_null()).drop_null(), name, notes)
+            table = table.set_column(number, name, numbers)
+        elif features[name] == "vector":
+            lengths = pc.min_max(pc.list_value_length(table[name])).as_py()
+            check_vector_lengths(lengths["min"], lengths["max"], name, source)
+    return table
+
+
+def _staged(source: Source, id_name: str, features: Mapping[str, str]) -> pa.Table:
+    parts, rows = [], 0
+    for chunk in source.chunks([id_name]):
+        found = match_columns(chunk.table.column_names, [id_name, *features])
+        if id_name not in found:
+            continue
+        columns = {id_name: chunk_ids(chunk, chunk.table[found.pop(id_name)], id_name)}
+        for name, position in found.items():
+            columns[name] = staged_column(chunk.table[position], features[name], name)
+        parts.append(pa.table(columns))
+        rows += len(chunk.table)
+        limits.check(rows, limits.IDS, f"rows of {source.name}")
+    if not parts:
+        raise TowerlineError(f"{source.name}: there are no rows")
+    return pa.concat_tables(parts, promote_options="default")
+
+
+def _one_row_each(work: Workspace, table: pa.Table) -> pa.Table:
+    """Each id's fullest row. Values break ties, so that the order of the rows never does."""
+    names = [f"c{number}" for number in range(table.num_columns)]
+    gaps = " + ".join(f"({name} IS NULL)::INT" for name in names)
+    with work.using(given=table.rename_columns(names)):
+        kept = work.table(
+            f"SELECT DISTINCT ON (c0) * FROM given ORDER BY {gaps}, {', '.join(names)}"
+        )
+    return kept.rename_columns(table.column_names).cast(table.schema)
+
+
+def decimal_of(text: pa.Array, name: str, source: Source) -> str:
+    return source.layout.decimal or decimal_mark(text, name, source.setting("decimal"))
+
+
+def note_unread_numbers(unread: pa.Array, name: str, notes: list[str]) -> None:
+    if len(unread):
+        example = pc.min(unread).as_py()[:40]
+        notes.append(f"In column '{name}', values such as {example!r} are no number: left empty.")
+
+
+def check_vector_lengths(
+    shortest: int | None, longest: int | None, name: str, source: Source
+) -> None:
+    if shortest != longest:
+        raise TowerlineError(
+            f"{source.name}: the vectors in column '{name}' have from {shortest} to {longest} "
+            "entries; all must have the same length"
+        )

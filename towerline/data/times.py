@@ -1,0 +1,176 @@
+"""Reading the timestamp or order column.
+
+Each chunk leaves what Arrow can read at once (ISO dates, plain numbers) in `number` and the rest
+in `written`. How to read those is decided on the whole column, so no file is judged alone.
+"""
+
+from contextlib import suppress
+from itertools import product
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from towerline.data.source import Source
+from towerline.data.values import as_text, flat
+from towerline.data.workspace import Workspace
+from towerline.errors import TowerlineError
+
+DAY = 86_400
+# 1900 to 2098: what lies outside is a placeholder, or a two-digit year read as four.
+_EARLIEST, _LATEST = -2_208_988_800, 4_070_908_800
+_SPREADSHEET_EPOCH_DAYS = 25_569
+
+_CERTAIN = [
+    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%Y年%m月%d日", "%d.%m.%Y", "%d.%m.%y"),
+    *("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d-%b-%Y", "%d-%b-%y", "%d/%b/%Y"),
+    *("%a %d %b %Y", "%a %b %d %Y", "%A %B %d %Y", "%A %d %B %Y"),
+]
+_DAY_FIRST = ["%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y"]
+_MONTH_FIRST = ["%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y"]
+_CLOCKS = ["%H:%M:%S", "%H:%M", "%H:%M:%S.%n", "%I:%M:%S %p", "%I:%M %p", "%H%M%S"]
+_TIMES = ["", *map("".join, product(" T", _CLOCKS, ["", "%z", " %z"]))]
+_TIDIED = r"regexp_replace(replace(written, ', ', ' '), '(Z| ?UTC| ?GMT)$', '')"
+
+
+def staged_times(column: pa.Array, stated_format: str | None) -> tuple[pa.Array, pa.Array]:
+    """A chunk's `number` and `written` columns."""
+    column = flat(column)
+    no_text = pa.nulls(len(column), pa.string())
+    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+        return _seconds(column), no_text
+    text = pc.utf8_trim_whitespace(as_text(column))
+    text = pc.if_else(pc.equal(text, ""), None, text)
+    if not stated_format:
+        for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC"), pa.float64()):
+            with suppress(pa.ArrowInvalid):
+                text[:8].cast(kind)  # A cast that fails is slow, so let it fail on a few rows.
+                read = text.cast(kind)
+                return read if kind == pa.float64() else _seconds(read), no_text
+    return pa.nulls(len(column), pa.float64()), text
+
+
+def staged_order(column: pa.Array) -> pa.Array:
+    column = flat(column)
+    if pa.types.is_timestamp(column.type):
+        column = column.cast(pa.timestamp("us", column.type.tz), safe=False).cast(pa.int64())
+    return as_text(column)
+
+
+def _seconds(column: pa.Array) -> pa.Array:
+    micros = column.cast(pa.timestamp("us", getattr(column.type, "tz", None)), safe=False)
+    seconds = pc.divide(micros.cast(pa.int64()).cast(pa.float64(), safe=False), 1e6)
+    return pc.if_else(pc.less(seconds, _LATEST), seconds, float("inf"))
+
+
+def time_expression(work: Workspace, source: Source, name: str) -> str:
+    """SQL for the epoch second of a row of `staged`, or NULL where it cannot be read."""
+    if source.layout.date_format:
+        seconds = _parsed(work, "written", [source.layout.date_format], source)
+    elif work.count("staged WHERE written IS NOT NULL"):
+        numeric = _from_number(work, "coalesce(number, try_cast(written AS DOUBLE))")
+        seconds = f"coalesce({numeric}, {_from_text(work, source, name)})"
+    else:
+        seconds = _from_number(work, "number")
+    return (
+        f"CASE WHEN {seconds} BETWEEN {_EARLIEST} AND {_LATEST} THEN floor({seconds})::BIGINT END"
+    )
+
+
+def order_expression(work: Workspace, source: Source, name: str) -> str:
+    """SQL for an integer that orders the rows of `staged` as the column does."""
+    number = "try_cast(replace(written, ',', '.') AS DOUBLE)"
+    filled, numbers, fractions = work.row(
+        f"SELECT count(nullif(written, '')), count({number}), count(*) FILTER ({number} % 1 != 0) "
+        "FROM staged"
+    )
+    if 2 * numbers < filled:
+        return time_expression(work, source, name)
+    if not fractions:
+        return "try_cast(written AS BIGINT)"
+    return f"CASE WHEN isfinite({number}) THEN dense_rank() OVER (ORDER BY {number}) END"
+
+
+def _from_number(work: Workspace, number: str) -> str:
+    low, high = work.row(
+        f"SELECT min({number}), max({number}) FROM staged WHERE isfinite({number}) AND {number} > 0"
+    )
+    for digits, pattern in ((8, "%Y%m%d"), (12, "%Y%m%d%H%M"), (14, "%Y%m%d%H%M%S")):
+        if low and 1970 <= low / 10 ** (digits - 4) <= high / 10 ** (digits - 4) < 2099:
+            return f"epoch(try_strptime(try_cast({number} AS BIGINT)::VARCHAR, '{pattern}'))"
+    # As epoch seconds these would all be hours of 1 January 1970; as days they are 1982 to 2064.
+    if low and 30_000 <= low <= high <= 60_000:
+        return f"round(({number} - {_SPREADSHEET_EPOCH_DAYS}) * {DAY})"
+    units = " ".join(f"WHEN {number} >= 1e{power + 8} THEN 1e{power}" for power in (9, 6, 3))
+    return f"{number} / CASE {units} ELSE 1 END"
+
+
+def _from_text(work: Workspace, source: Source, name: str) -> str:
+    """SQL that reads `written` in the spellings that occur in it."""
+    shape = r"regexp_replace(regexp_replace(written, '\d+', '0', 'g'), '\pL', 'a', 'g')"
+    work.rows(
+        f"CREATE OR REPLACE TABLE shapes AS SELECT unnest([min(written), max(written)] || "
+        f"arg_min(written, hash(written), 8)) AS written FROM staged WHERE written IS NOT NULL "
+        f"GROUP BY {shape} ORDER BY count(*) DESC, min(written) LIMIT 400"
+    )
+    certain = _occurring(work, _CERTAIN)
+    # Both readings get the same spellings, in case the sample fits only one of them.
+    slashed = _occurring(work, _DAY_FIRST + _MONTH_FIRST)
+    day_first = sorted({f"%d{pattern[2]}%m{pattern[5:]}" for pattern in slashed}, reverse=True)
+    month_first = [f"%m{pattern[2]}%d{pattern[5:]}" for pattern in day_first]
+    if slashed:
+        certain += (
+            day_first if _is_day_first(work, day_first, month_first, source, name) else month_first
+        )
+    return _parsed(work, _TIDIED, certain, source) if certain else "NULL"
+
+
+def _occurring(work: Workspace, dates: list[str]) -> list[str]:
+    """The patterns, made of these dates and any time of day, that read some sampled value."""
+    patterns = ["".join(pair) for pair in product(dates, _TIMES)]
+    samples = [text for (text,) in work.rows(f"SELECT DISTINCT {_TIDIED} FROM shapes")]
+    reads = f"SELECT count(*) FROM shapes WHERE try_strptime({_TIDIED}, ?) IS NOT NULL"
+
+    def search(group: list[str]) -> list[str]:
+        if not samples or not work.row(reads, group)[0]:
+            return []
+        half = len(group) // 2
+        return search(group[:half]) + search(group[half:]) if half else group
+
+    return search(patterns)
+
+
+def _is_day_first(
+    work: Workspace, day_first: list[str], month_first: list[str], source: Source, name: str
+) -> bool:
+    only_day, only_month, either = work.row(
+        "SELECT min(written) FILTER (day IS NOT NULL AND month IS NULL), "
+        "min(written) FILTER (month IS NOT NULL AND day IS NULL), min(written) FILTER (day != month) "
+        f"FROM (SELECT written, try_strptime({_TIDIED}, ?) AS day, "
+        f"try_strptime({_TIDIED}, ?) AS month FROM (SELECT DISTINCT written FROM staged))",
+        day_first,
+        month_first,
+    )
+    if only_day and only_month:
+        fault = f"puts the day first in '{only_day}' and the month first in '{only_month}'"
+    elif either and not only_day and not only_month:
+        fault = f"has dates such as '{either}', and none shows whether the day or month is first"
+    else:
+        return not only_month
+    raise TowerlineError(
+        f"{source.name}: column '{name}' {fault}; set {source.setting('date_format')} "
+        f'to "{day_first[0]}" or "{month_first[0]}"'
+    )
+
+
+def _parsed(work: Workspace, text: str, patterns: list[str], source: Source) -> str:
+    try:
+        work.rows("SELECT try_strptime('', ?)", patterns)
+    except duckdb.Error as error:
+        cause = str(error).splitlines()[0]
+        raise TowerlineError(f"{source.setting('date_format')}: {cause}") from None
+    # The first pattern that fits wins, and %Y would take 24 for the year 24.
+    work.rows(
+        "SET VARIABLE patterns = ?", sorted(patterns, key=lambda pattern: "%y" not in pattern)
+    )
+    return f"epoch(try_strptime({text}, getvariable('patterns')))"

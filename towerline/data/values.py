@@ -1,0 +1,164 @@
+"""Turning a column, as it was read, into its schema type."""
+
+import ast
+import json
+import unicodedata
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from towerline.data import limits
+from towerline.data.cells import cell_text, table_of_frame, text_column
+from towerline.data.header import match_columns
+from towerline.data.numbers import PLAIN, decimal_mark, read_numbers
+from towerline.errors import TowerlineError
+
+ARROW_TYPES = {
+    "id": pa.string(),
+    "category": pa.string(),
+    "text": pa.string(),
+    "number": pa.float64(),
+    "categories": pa.list_(pa.string()),
+    "vector": pa.list_(pa.float32()),
+}
+
+
+def typed_table(frame: pd.DataFrame, columns: Mapping[str, str]) -> pd.DataFrame:
+    """The named columns of `frame`, typed as ingest types them. Absent ones are empty."""
+    table = table_of_frame(frame)
+    found = match_columns(table.column_names, columns)
+    typed = {}
+    for name, kind in columns.items():
+        column = table.column(found[name]) if name in found else pa.nulls(len(frame))
+        column = staged_column(column, kind, name)
+        if kind == "number":
+            column = read_numbers(column, decimal_mark(column, name, "the schema's decimal"))
+        typed[name] = column
+    return pa.table(typed).to_pandas() if typed else pd.DataFrame(index=range(len(frame)))
+
+
+def staged_column(column: pa.Array, kind: str, name: str) -> pa.Array:
+    """A column in its type. Numbers stay text, as only the whole column shows its decimal mark."""
+    column = flat(column)
+    if kind == "id":
+        return id_text(column, name)
+    if kind == "categories":
+        return _lists(column)
+    if kind == "vector":
+        return _vectors(column, name)
+    return _labels(column) if kind == "category" else _tidy(as_text(column))
+
+
+def flat(column: pa.Array) -> pa.Array:
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    column = flat(column)
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_nan(column), None, column)
+    if pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
+        return text_column(column.to_pylist())
+    try:
+        return column.cast(pa.string())
+    except pa.ArrowInvalid:  # Bytes that are no text, such as binary UUIDs.
+        return pa.array([value and value.hex() for value in column.to_pylist()], pa.string())
+
+
+def id_text(column: pa.Array, name: str) -> pa.Array:
+    """Ids as text. Floats are taken only while they are sure to hold the whole number meant."""
+    column = flat(column)
+    if not pa.types.is_floating(column.type):
+        return as_text(column)
+    column = pc.if_else(pc.is_nan(column), None, column)
+    exact_below = 2.0 ** (24 if column.type.bit_width < 64 else 53)
+    doubtful = pc.or_(
+        pc.not_equal(pc.floor(column), column), pc.greater_equal(pc.abs(column), exact_below)
+    )
+    for value in column.filter(doubtful)[:1].to_pylist():
+        raise TowerlineError(
+            f"column '{name}' holds ids as floats, such as {value!r}, which may have been rounded; "
+            "export them as text or integers"
+        )
+    return column.cast(pa.int64()).cast(pa.string())
+
+
+def _tidy(text: pa.Array) -> pa.Array:
+    text = pc.utf8_trim_whitespace(text)
+    if (pc.max(pc.binary_length(text)).as_py() or 0) > limits.TEXT_CHARACTERS:
+        text = pc.utf8_slice_codeunits(text, 0, limits.TEXT_CHARACTERS)
+    accented = pc.invert(pc.string_is_ascii(text)).fill_null(False)
+    if pc.any(accented).as_py():
+        composed = [unicodedata.normalize("NFC", value) for value in text.filter(accented).tolist()]
+        text = pc.replace_with_mask(text, accented, pa.array(composed, pa.string()))
+    return pc.if_else(pc.equal(text, ""), None, text)
+
+
+def _labels(column: pa.Array) -> pa.Array:
+    """Category values. `3.0` is what pandas makes of `3` in a column with gaps."""
+    text = _tidy(as_text(column))
+    if pc.any(pc.ends_with(text, ".0")).as_py():
+        text = pc.replace_substring_regex(text, r"^(-?\d+)\.0$", r"\1")
+    return text
+
+
+def _is_list(column: pa.Array) -> bool:
+    return pa.types.is_nested(column.type) and hasattr(column.type, "value_type")
+
+
+def _lists(column: pa.Array) -> pa.Array:
+    if not _is_list(column):
+        text = pc.utf8_trim_whitespace(as_text(column))
+        if pc.any(pc.starts_with(text, "[")).as_py():
+            entries = [_entries(value) for value in text.to_pylist()]
+            column = pa.array(entries, ARROW_TYPES["categories"])
+        else:
+            column = pc.split_pattern(text, "|")
+    column = pc.list_slice(column, 0, limits.LIST_ENTRIES, return_fixed_size_list=False)
+    labels = _labels(pc.list_flatten(column))
+    rows = pc.list_parent_indices(column).filter(labels.is_valid()).to_numpy()
+    return _gathered(labels.drop_null(), np.bincount(rows, minlength=len(column)))
+
+
+def _entries(text: str | None) -> list[str | None]:
+    """The entries of a list written as JSON, as Python prints one, or with bars."""
+    if text and text.startswith("["):
+        for parse in (json.loads, ast.literal_eval):
+            try:
+                return [cell_text(entry) for entry in parse(text)]
+            except (ValueError, SyntaxError, TypeError, RecursionError):
+                continue
+    return [*text.split("|")] if text else []
+
+
+def _gathered(entries: pa.Array, lengths: np.ndarray, absent: pa.Array | None = None) -> pa.Array:
+    offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
+    return pa.ListArray.from_arrays(offsets, entries, mask=absent)
+
+
+def _vectors(column: pa.Array, name: str) -> pa.Array:
+    """Lists of float32. A vector with a gap or an infinite entry counts as missing."""
+    if not _is_list(column):
+        text = pc.replace_substring_regex(as_text(column), r"[\[\](){}\"',;|\s]+", " ")
+        text = pc.utf8_trim_whitespace(text)
+        column = pc.ascii_split_whitespace(pc.if_else(pc.equal(text, ""), None, text))
+    entries = pc.list_flatten(column)
+    if not (pa.types.is_floating(entries.type) or pa.types.is_integer(entries.type)):
+        entries = as_text(entries)
+        readable = pc.match_substring_regex(entries, PLAIN)
+        gap = pc.match_substring_regex(entries, r"(?i)^[-+]?(nan|inf\w*|null|none|n/?a)$")
+        for entry in entries.filter(pc.invert(pc.or_(readable, gap)))[:1].to_pylist():
+            raise TowerlineError(f"column '{name}' is a vector, but holds {entry[:40]!r}")
+        entries = pc.if_else(readable, entries, None)
+    numbers = entries.cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
+    lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+    limits.check(lengths.max(initial=0), limits.VECTOR_LENGTH, f"vector length in column '{name}'")
+    rows = np.repeat(np.arange(len(column)), lengths)
+    whole = lengths > 0
+    whole[rows[~np.isfinite(numbers)]] = False
+    return _gathered(pa.array(numbers[whole[rows]]), lengths * whole, pa.array(~whole))
