@@ -1,10 +1,12 @@
 """Where the pipeline runs when it does not run on this machine, and what its steps ask for."""
 
+import re
 from typing import Literal
 from zoneinfo import available_timezones
 
 from pydantic import Field, field_validator
 
+from towerline.errors import TowerlineError
 from towerline.strict import StrictModel
 
 
@@ -14,7 +16,7 @@ class StepResources(StrictModel):
     cpu: float | None = Field(None, gt=0)
     """Cores."""
     memory_gb: int | None = Field(None, gt=0)
-    """Memory, in GiB."""
+    """Memory, in GB."""
     retries: int | None = Field(None, ge=0)
     """How often the step is started again after it fails or is pre-empted."""
 
@@ -23,7 +25,7 @@ class PlatformSettings(StrictModel):
     """Read by `compile`, `submit` and `schedule`. A local run ignores them."""
 
     target: Literal["kfp", "vertex"] | None = None
-    """Kubeflow Pipelines or Vertex AI Pipelines."""
+    """`kfp` for Kubeflow Pipelines, or `vertex` for Vertex AI Pipelines."""
     image: str | None = None
     """The image built from the Dockerfile, as the cluster pulls it."""
     root: str | None = None
@@ -37,7 +39,7 @@ class PlatformSettings(StrictModel):
     gpus: int = Field(1, ge=0)
     """GPUs for each training step. With 0, they train on the CPU."""
     gpu_type: str | None = None
-    """Kubeflow: a resource name, `nvidia.com/gpu` by default. Vertex: `NVIDIA_L4` by default."""
+    """By default `nvidia.com/gpu`, a resource name, on Kubeflow and `NVIDIA_TESLA_T4` on Vertex."""
     steps: dict[str, StepResources] = {}
     """CPU, memory and retries by step, as in `platform.steps.train.memory_gb=32`."""
     service_account: str | None = None
@@ -45,23 +47,35 @@ class PlatformSettings(StrictModel):
     experiment: str | None = None
     """Groups runs. Kubeflow: an experiment, by default named as `name`. Vertex: a label."""
     host: str | None = None
-    """The URL of the Kubeflow Pipelines API. On Vertex, replaces the region's endpoint."""
+    """Kubeflow: the URL of the pipelines API. By default, `KF_PIPELINES_ENDPOINT`."""
     namespace: str | None = None
     """Kubeflow: the profile's namespace, where the cluster has several users."""
     node_selector: dict[str, str] = {}
     """Kubeflow: labels of the nodes that steps with a GPU run on."""
     tolerations: list[str] = []
     """Kubeflow: taints that steps with a GPU tolerate beside the GPU's, as `key` or `key=value`."""
+    retry_policy: Literal["Always", "OnFailure", "OnError"] | None = None
+    """Kubeflow: which failures are retried. By default the cluster decides."""
     s3_endpoint: str | None = None
     """Kubeflow: the URL at which steps reach MinIO or another S3 service."""
     s3_secret: str | None = None
     """Kubeflow: a Secret with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`."""
     project: str | None = None
     """Vertex: the Google Cloud project."""
-    region: str | None = None
+    region: str | None = Field(None, pattern=r"^[a-z]+-[a-z]+[0-9]+$")
     """Vertex: the region, such as `europe-west4`."""
     network: str | None = None
     """Vertex: a peered network, as `projects/NUMBER/global/networks/NAME`."""
+    api_endpoint: str | None = None
+    """Vertex: a URL that replaces the region's endpoint. Plain `http://` gets no credentials."""
+
+    @field_validator("host", "s3_endpoint", "api_endpoint")
+    @classmethod
+    def _plain_url(cls, url: str | None) -> str | None:
+        # These end up in specs and printed links, so a password in one would leak.
+        if url is not None and not re.fullmatch(r"https?://[^@\s?#]+", url):
+            raise ValueError("write a URL as http(s)://HOST[:PORT][/PATH], with no credentials")
+        return url and url.rstrip("/")
 
     @field_validator("time_zone")
     @classmethod
@@ -69,3 +83,9 @@ class PlatformSettings(StrictModel):
         if zone != "UTC" and zone not in available_timezones():
             raise ValueError(f"'{zone}' is no IANA time zone, such as Europe/Paris")
         return zone
+
+    def required(self, name: str) -> str:
+        """The value of a setting that the command at hand cannot do without."""
+        if not (value := getattr(self, name)):
+            raise TowerlineError(f"--{name} is missing; give it, or set platform.{name}")
+        return value

@@ -1,0 +1,30 @@
+# One image for every pipeline step and for the server.
+#   docker build -t IMAGE .                      steps on the CPU
+#   docker build -t IMAGE --build-arg GPU=1 .    adds the CUDA libraries
+ARG BASE_IMAGE=python:3.11-slim-bookworm
+FROM ${BASE_IMAGE}
+
+# GKE and Vertex AI mount the GPU driver under /usr/local/nvidia.
+ENV PATH=/opt/venv/bin:/usr/local/nvidia/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    PYTHONUNBUFFERED=1 \
+    PIP_NO_CACHE_DIR=1 \
+    PIP_DISABLE_PIP_VERSION_CHECK=1
+
+# Kubeflow's launcher keeps a step's artifacts under /gcs, /s3 or /minio.
+RUN useradd --uid 1000 --create-home towerline \
+    && install -d -o towerline /gcs /s3 /minio
+
+# pip compiles bytecode as it installs, which a step could not do: its user cannot write here.
+COPY requirements.txt /opt/
+RUN python3 -m venv /opt/venv && pip install --no-deps -r /opt/requirements.txt
+
+ARG GPU=0
+RUN if [ "${GPU}" != 0 ]; then pip install -c /opt/requirements.txt "tensorflow[and-cuda]"; fi
+
+COPY . /opt/source
+RUN pip install --no-deps /opt/source && pip check
+
+USER 1000
+WORKDIR /home/towerline
+ENTRYPOINT ["towerline"]
