@@ -7,6 +7,7 @@ import typer
 from rich import box
 from rich.table import Table
 
+from towerline.cli.model_tools import add_items, export
 from towerline.cli.options import DEFAULT_ROOT, AsJson, Root, out
 from towerline.registry import Registry, Version
 
@@ -54,3 +55,7 @@ def _table(versions: list[Version], live: str | None) -> Table:
         mark, style = ("live", "bold") if version.id == live else ("", None)
         table.add_row(version.id, mark, *figures, lineage.status, origin, style=style)
     return table
+
+
+app.command()(add_items)
+app.command()(export)

@@ -1,0 +1,49 @@
+"""`towerline serve`: lists over HTTP."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from towerline.cli.options import DEFAULT_ROOT
+from towerline.errors import TowerlineError
+
+
+def serve(
+    model: Annotated[
+        str,
+        Option(
+            metavar="PATH",
+            envvar=["AIP_STORAGE_URI", "STORAGE_URI"],
+            help="A root, whose live version is followed, or a version's folder.",
+        ),
+    ] = DEFAULT_ROOT,
+    host: Annotated[
+        str, Option(envvar="TOWERLINE_HOST", help="In a container, give 0.0.0.0.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, Option(envvar="AIP_HTTP_PORT", min=0, max=65535, help="0 picks a free port.")
+    ] = 8080,
+    name: Annotated[str, Option(help="The model's name in KServe's routes.")] = "towerline",
+    token_file: Annotated[
+        Path | None,
+        Option(help="Require the bearer token in this file. Or set TOWERLINE_TOKEN."),
+    ] = None,
+    poll: Annotated[
+        float, Option(min=0.01, metavar="SECONDS", help="How often to look for a new live version.")
+    ] = 5,
+) -> None:
+    """Answer requests for lists, and switch to each newly promoted version."""
+    token = token_file.read_text() if token_file else os.environ.get("TOWERLINE_TOKEN")
+    if token is not None and not token.strip():
+        raise TowerlineError(f"{token_file or 'TOWERLINE_TOKEN'}: the token is empty")
+    try:
+        from towerline.serving import Server
+    except ModuleNotFoundError as error:
+        raise TowerlineError(f"serving needs {error.name}; install towerline[serve]") from None
+
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    logging.getLogger("towerline.serving").setLevel(logging.INFO)
+    Server(model, host=host, port=port, name=name, token=token and token.strip(), poll=poll).run()

@@ -1,0 +1,118 @@
+"""Makes a model's parts from a recommender and the events that it is to serve."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from towerline.config import Settings
+from towerline.errors import TowerlineError
+from towerline.features import Histories
+from towerline.retrieval.grid import Grid
+from towerline.retrieval.parts import Manifest, Parts, as_table
+from towerline.retrieval.queries import codes_of, id_index
+from towerline.retrieval.scoring import Scoring, Terms
+from towerline.retrieval.towers import Towers, finite, has_values
+from towerline.retrieval.tuning import tuned_index
+from towerline.schema import ITEM, USER, Schema
+
+if TYPE_CHECKING:
+    from towerline.data import EventLog
+    from towerline.model import Recommender
+
+
+def build_parts(
+    recommender: "Recommender", log: "EventLog", settings: Settings, terms: Terms
+) -> Parts:
+    from towerline.data import typed_table
+
+    extractor = recommender.extractor
+    schema: Schema = extractor.schema
+    users, items = log.users(), log.items()
+    if schema != log.schema:  # An older model reads today's columns by its own schema.
+        users = typed_table(users, schema.user_features).assign(**{USER: users[USER]})
+        items = typed_table(items, schema.item_features).assign(**{ITEM: items[ITEM]})
+    user_ids, added_users = _extended(extractor.user_ids_, users, USER)
+    item_ids, added_items = _extended(extractor.item_ids_, items, ITEM)
+    histories = Histories.from_log(log, user_ids, item_ids)
+    scoring = Scoring.of(terms, histories, len(item_ids))
+    trend = scoring.item_bias
+    grid = Grid.spanning(scoring.tower_weight, max(np.abs(trend).max(), abs(scoring.new_item_bias)))
+    personal = histories.lengths > 0
+    personal[codes_of(user_ids, users[USER])] |= has_values(users, schema.user_features)
+
+    parts = Parts(
+        Manifest(
+            columns=schema, seen=log.seen, grid=grid, tuning=settings.index, seed=settings.seed
+        ),
+        recommender=recommender,
+        user_ids=user_ids,
+        personal=personal,
+        added_users=as_table(added_users, USER, schema.user_features),
+        item_ids=item_ids,
+        items=_in_code_order(_testable(items, schema), item_ids),
+        added_items=as_table(added_items, ITEM, schema.item_features),
+        histories=histories,
+        scoring=scoring,
+    )
+    user_vectors, own = Towers(parts).encode(np.arange(len(user_ids)))
+    vectors = finite(recommender.encode_items(), "item")
+    if len(added_items):
+        vectors = np.concatenate([vectors, _new_vectors(recommender, added_items)])
+    parts = parts.changed(user_vectors=user_vectors, own_items=own)
+    return _indexed(parts, grid.items(vectors, trend))
+
+
+def with_items(parts: Parts, items: pd.DataFrame) -> Parts:
+    """The same model, with `items` at the end of its catalogue."""
+    schema = parts.manifest.columns
+    if not schema.item_features:
+        raise TowerlineError("new items cannot be added: the schema has no item feature columns")
+    item_ids, added = _extended(parts.item_ids, items, ITEM)
+    if not len(added):
+        raise TowerlineError(f"no new items: the model already has all {len(items):,} of them")
+    scoring = parts.scoring
+    vectors = parts.manifest.grid.items(
+        _new_vectors(parts.recommender, added), scoring.new_item_bias
+    )
+    larger = parts.changed(
+        item_ids=item_ids,
+        items=pa.concat_tables([parts.items, _testable(added, schema)]),
+        added_items=pa.concat_tables(
+            [parts.added_items, as_table(added, ITEM, schema.item_features)]
+        ),
+        scoring=scoring.with_new_items(len(added)),
+    )
+    return _indexed(larger, np.concatenate([parts.index.vectors, vectors]))
+
+
+def _indexed(parts: Parts, vectors: np.ndarray) -> Parts:
+    manifest = parts.manifest
+    own = parts.own_items.banned() if manifest.seen == "exclude" else parts.own_items
+    index, report = tuned_index(vectors, parts.user_vectors, own, manifest.tuning, manifest.seed)
+    return parts.changed(index=index, index_report=report)
+
+
+def _new_vectors(recommender: "Recommender", items: pd.DataFrame) -> np.ndarray:
+    features = recommender.extractor.encode_item_features(items)
+    return finite(recommender.encode_items(features), "item")
+
+
+def _extended(ids: pd.Index, table: pd.DataFrame, key: str) -> tuple[pd.Index, pd.DataFrame]:
+    """`ids` followed by the table's other ids, and the rows of those."""
+    ids = id_index(ids)
+    added = table[codes_of(ids, table[key]) < 0].reset_index(drop=True)
+    return id_index(np.concatenate([ids, id_index(added[key])])) if len(added) else ids, added
+
+
+def _testable(items: pd.DataFrame, schema: Schema) -> pa.Table:
+    columns = {name: kind for name, kind in schema.item_features.items() if kind != "vector"}
+    return as_table(items, ITEM, columns)
+
+
+def _in_code_order(items: pa.Table, ids: pd.Index) -> pa.Table:
+    """A row for each id. It is empty where an older model has an item that today's log lacks."""
+    rows = codes_of(id_index(items[ITEM]), ids)
+    items = items.take(pa.array(rows, mask=rows < 0))
+    return items.set_column(0, ITEM, pa.array(ids, pa.large_string()))

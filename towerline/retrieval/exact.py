@@ -1,0 +1,66 @@
+"""Exact search: every allowed item is scored, a tile of the catalogue at a time.
+
+FAISS's flat search cannot skip a different set of items for each query, so its vectors are
+multiplied here and the users' own items are changed in place before the best are picked.
+"""
+
+import numpy as np
+
+from towerline.retrieval.own_items import OwnItems
+from towerline.retrieval.ranking import NOTHING, keys_of, merged, scores_of
+
+_SCORES_PER_TILE = 1 << 21
+_LARGEST_GROUP = 16
+
+
+def search_exactly(
+    vectors: np.ndarray, queries: np.ndarray, k: int, own: OwnItems, allowed: np.ndarray | None
+) -> np.ndarray:
+    """Keys [n, k] of the best items for each query. `allowed` is a mask over `vectors`."""
+    codes = None if allowed is None else np.flatnonzero(allowed)
+    rows, columns, bonus = own.rows, own.items, own.bonus
+    if allowed is not None and codes is not None:
+        kept = allowed[columns]
+        rows, columns, bonus = rows[kept], np.searchsorted(codes, columns[kept]), bonus[kept]
+
+    count = len(vectors if codes is None else codes)
+    best = np.full((len(queries), k), NOTHING)
+    tiles = -(-count * len(queries) // _SCORES_PER_TILE)
+    if not tiles:
+        return best
+    group = min(max(count // tiles // (4 * k), 1), _LARGEST_GROUP)
+    width = -(-count // (tiles * group)) * group
+    scores = np.empty((len(queries), width), np.float32)
+    for start in range(0, count, width):
+        span = slice(start, start + width)
+        tile = vectors[span if codes is None else codes[span]]
+        np.matmul(queries, tile.T, out=scores[:, : len(tile)])
+        scores[:, len(tile) :] = -np.inf
+        inside = np.flatnonzero((columns >= start) & (columns < span.stop))
+        scores[rows[inside], columns[inside] - start] += bonus[inside]
+
+        found_rows, found = _contenders(scores, group, k, scores_of(best[:, -1]))
+        items = start + found if codes is None else codes[start + found]
+        best = merged(best, found_rows, keys_of(items, scores[found_rows, found]))
+    return best
+
+
+def _contenders(
+    scores: np.ndarray, group: int, k: int, to_beat: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows and columns of the few scores that may be among their row's best k.
+
+    One vectorised pass finds the maximum of each group of columns. At least k scores reach the
+    k-th largest maximum, so only the groups that reach it are looked into.
+    """
+    grouped = scores.reshape(len(scores), group, -1)
+    stride = grouped.shape[2]
+    maxima = grouped.max(axis=1)
+    # Earlier tiles hold lower codes, and so win ties.
+    floor = np.nextafter(to_beat, np.float32(np.inf))
+    if stride > k:
+        floor = np.maximum(floor, np.partition(maxima, -k, axis=1)[:, -k])
+    rows, groups = np.divmod(np.flatnonzero(maxima >= floor[:, None]), stride)
+    reached = grouped[rows, :, groups] >= floor[rows, None]
+    hits, members = np.divmod(np.flatnonzero(reached), group)
+    return rows[hits], members * stride + groups[hits]

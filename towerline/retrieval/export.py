@@ -1,0 +1,78 @@
+"""A model's tower and vectors, for other serving stacks."""
+
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic_core import to_json
+
+from towerline.errors import TowerlineError
+from towerline.retrieval.retriever import Retriever
+
+FORMAT = 1
+CAVEAT = "The repeat term and the exclusion of seen items do not travel with the vectors."
+_ROWS_PER_BLOCK = 50_000
+
+
+def export_model(retriever: Retriever, folder: Path | str) -> None:
+    """An item's score is the inner product of its vector with `[query tower's output, 1]`."""
+    folder = Path(folder)
+    if folder.exists() and any(folder.iterdir()):
+        raise TowerlineError(f"{folder}: is not empty")
+    (folder / "vector_search").mkdir(parents=True)
+
+    # The weight moves from the users to the items, so that the tower's output fits as it is.
+    weight = retriever.scoring.tower_weight
+    scale = np.append(np.full(retriever.item_vectors.shape[1] - 1, weight), 1).astype(np.float32)
+    items = retriever.item_vectors * scale
+    _write_vectors(folder / "items.parquet", "item_id", retriever.item_ids, items)
+    users = retriever.user_vectors / np.where(scale > 0, scale, 1)
+    _write_vectors(folder / "users.parquet", "user_id", retriever.user_ids, users)
+    with (folder / "vector_search/items.json").open("wb") as file:
+        file.writelines(to_json(point) + b"\n" for point in _datapoints(retriever, items))
+    retriever.recommender.export_query_tower(folder / "query_tower")
+    about = {
+        "format": FORMAT,
+        "dimensions": items.shape[1],
+        "distance_measure": "DOT_PRODUCT_DISTANCE",
+        "query": "The query tower's output followed by a 1, or a row of users.parquet.",
+        "caveat": CAVEAT,
+    }
+    (folder / "export.json").write_text(json.dumps(about, indent=2))
+
+
+def _write_vectors(file: Path, key: str, ids: pd.Index, vectors: np.ndarray) -> None:
+    column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
+    table = pa.table({key: pa.array(ids, pa.large_string()), "vector": column})
+    pq.write_table(table, file, row_group_size=_ROWS_PER_BLOCK, use_dictionary=False)
+
+
+def _datapoints(retriever: Retriever, vectors: np.ndarray) -> Iterator[dict[str, Any]]:
+    """Records of Vertex AI Vector Search, whose restricts stand in for conditions on columns."""
+    kinds = retriever.schema.item_features
+    tokens = [name for name in kinds if kinds[name] in ("category", "categories")]
+    numbers = [name for name in kinds if kinds[name] == "number"]
+    for start in range(0, len(vectors), _ROWS_PER_BLOCK):
+        span = slice(start, start + _ROWS_PER_BLOCK)
+        rows = pa.Table.from_pandas(retriever.items.iloc[span]).to_pylist()
+        for item, vector, row in zip(retriever.item_ids[span], vectors[span], rows, strict=True):
+            yield {
+                "id": item,
+                "embedding": vector.tolist(),
+                "restricts": [
+                    {"namespace": name, "allow": value if isinstance(value, list) else [value]}
+                    for name in tokens
+                    if (value := row[name])
+                ],
+                "numeric_restricts": [
+                    {"namespace": name, "value_double": row[name]}
+                    for name in numbers
+                    if row[name] is not None and math.isfinite(row[name])
+                ],
+            }

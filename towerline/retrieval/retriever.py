@@ -1,0 +1,203 @@
+"""The one source of lists: for evaluation, Python, the command line, bulk files and HTTP."""
+
+import numbers
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+import numpy as np
+import pandas as pd
+
+from towerline.config import Settings
+from towerline.errors import TowerlineError
+from towerline.features import Histories
+from towerline.retrieval import building
+from towerline.retrieval.filters import Filter
+from towerline.retrieval.index import IndexReport
+from towerline.retrieval.parts import Parts
+from towerline.retrieval.queries import Event, Query, Recommendations, codes_of
+from towerline.retrieval.ranker import Ranker
+from towerline.retrieval.ranking import Ranking
+from towerline.retrieval.scoring import Scoring, Terms
+from towerline.schema import Schema
+
+if TYPE_CHECKING:
+    from towerline.data import EventLog
+    from towerline.model import Recommender
+
+Seen = Literal["exclude", "allow"]
+_EVERYTHING = Filter()
+
+
+class Retriever:
+    """A trained model, ready to be asked. Lists for known users need no TensorFlow."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._ranker = parts, Ranker(parts)
+
+    @classmethod
+    def build(
+        cls,
+        recommender: "Recommender",
+        log: "EventLog",
+        settings: Settings | None = None,
+        *,
+        terms: Terms | None = None,
+    ) -> "Retriever":
+        """Serve all events of `log`. By default the score's terms are fitted on its validation."""
+        from towerline.retrieval.fitting import fit_terms
+
+        terms = terms or fit_terms(recommender, log)
+        return cls(building.build_parts(recommender, log, settings or recommender.settings, terms))
+
+    @classmethod
+    def load(cls, folder: Path | str) -> "Retriever":
+        """Open a model folder, a version's folder or a local root, which gives its live version."""
+        return cls(Parts.load(Path(folder)))
+
+    def save(self, folder: Path | str) -> None:
+        """Write one self-contained folder, in place of any model that is there."""
+        self._parts.save(Path(folder))
+
+    @overload
+    def recommend(self, query: str | int | Query, k: int = 10, **only: Any) -> Recommendations: ...
+    @overload
+    def recommend(
+        self, query: Iterable[str | int | Query], k: int = 10, **only: Any
+    ) -> list[Recommendations]: ...
+    def recommend(self, query: Any, k: int = 10, **only: Any) -> Any:
+        """The best `k` items for a user id or a `Query`, or a list for each of several.
+
+        The keywords are those of `Filter`: `where`, `allow`, `deny` and `seen`.
+        """
+        asked = [query] if _is_one(query) else query
+        queries = [
+            one if isinstance(one, Query) else Query.checked({"user": one}, "query")
+            for one in asked
+        ]
+        lists = self.answer(queries, k, Filter.checked(only, "filter"))
+        return lists[0] if _is_one(query) else lists
+
+    def answer(self, queries: Sequence[Query], k: int, only: Filter) -> list[Recommendations]:
+        """`recommend`, for queries and a filter that are already checked."""
+        return self._named(self._ranker.queries(queries, self._clipped(k), only))
+
+    @overload
+    def similar(self, item: str | int, k: int = 10, **only: Any) -> Recommendations: ...
+    @overload
+    def similar(
+        self, item: Iterable[str | int], k: int = 10, **only: Any
+    ) -> list[Recommendations]: ...
+    def similar(self, item: Any, k: int = 10, **only: Any) -> Any:
+        """The `k` items nearest to one item, or to each of several. Scores are cosines."""
+        asked = [item] if _is_one(item) else item
+        ids = [Event.checked({"item": one}, "similar").item for one in asked]
+        lists = self.answer_similar(ids, k, Filter.checked(only, "filter"))
+        return lists[0] if _is_one(item) else lists
+
+    def answer_similar(self, items: Sequence[str], k: int, only: Filter) -> list[Recommendations]:
+        """`similar`, for ids and a filter that are already checked."""
+        return self._named(self.neighbours(codes_of(self.item_ids, items), self._clipped(k), only))
+
+    def rank(
+        self,
+        users: Sequence[str],
+        k: int,
+        *,
+        context: pd.DataFrame | None = None,
+        features: pd.DataFrame | None = None,
+        only: Filter = _EVERYTHING,
+    ) -> Ranking:
+        """Lists for many users, as arrays of codes.
+
+        `context` and `features` have a row for each of `users`; `features` count only for those
+        whom the model does not know.
+        """
+        codes = codes_of(self.user_ids, users)
+        return self._ranker.users(codes, self._clipped(k), only, features, context).padded(k)
+
+    def neighbours(self, items: Any, k: int, only: Filter = _EVERYTHING) -> Ranking:
+        """`similar`, by item codes."""
+        return self._ranker.neighbours(np.asarray(items, int), self._clipped(k), only).padded(k)
+
+    def with_items(self, items: Path | str | pd.DataFrame) -> "Retriever":
+        """A copy that also knows these items, by their features. Known ids are passed over."""
+        from towerline.data import read_items
+
+        return Retriever(building.with_items(self._parts, read_items(self.schema, items)))
+
+    def warm_up(self) -> None:
+        """Read every part and run the query tower, so that no request waits for either."""
+        self.recommend([self.user_ids[0], Query(), Query(history=self.item_ids[:1].tolist())])
+        self.similar(self.item_ids[0], where=[f"{self.schema.item_id}!=-"])
+
+    @property
+    def schema(self) -> Schema:
+        return self._parts.manifest.columns
+
+    @property
+    def seen(self) -> Seen:
+        """Whether lists may hold the user's own items, unless a filter says otherwise."""
+        return self._parts.manifest.seen
+
+    @property
+    def user_ids(self) -> pd.Index:
+        return self._parts.user_ids
+
+    @property
+    def item_ids(self) -> pd.Index:
+        return self._parts.item_ids
+
+    @cached_property
+    def items(self) -> pd.DataFrame:
+        """The catalogue's ids and columns, less vectors, in the order of `item_ids`."""
+        return self._parts.items.to_pandas()
+
+    @property
+    def user_vectors(self) -> np.ndarray:
+        """float32[users, d + 1]: the query tower's output times its weight, then a 1."""
+        return self._parts.user_vectors
+
+    @property
+    def item_vectors(self) -> np.ndarray:
+        """float32[items, d + 1]: the candidate tower's output, then the trend term."""
+        return self._parts.index.vectors
+
+    @property
+    def histories(self) -> Histories:
+        return self._parts.histories
+
+    @property
+    def scoring(self) -> Scoring:
+        return self._parts.scoring
+
+    @property
+    def terms(self) -> Terms:
+        return self.scoring.terms
+
+    @property
+    def index_report(self) -> IndexReport:
+        return self._parts.index_report
+
+    @property
+    def recommender(self) -> "Recommender":
+        return self._parts.recommender
+
+    def _clipped(self, k: int) -> int:
+        if not isinstance(k, numbers.Integral) or k < 1:
+            raise TowerlineError(f"k: must be a whole number of at least 1, not {k!r}")
+        return min(k, len(self.item_ids))
+
+    def _named(self, ranking: Ranking) -> list[Recommendations]:
+        ids = self.item_ids.to_numpy()[ranking.items].tolist()
+        lengths = (ranking.items >= 0).sum(axis=1).tolist()
+        rows = zip(ids, ranking.scores.tolist(), lengths, ranking.personal.tolist(), strict=True)
+        return [
+            Recommendations(items[:length], scores[:length], personal)
+            for items, scores, length, personal in rows
+        ]
+
+
+def _is_one(asked: Any) -> bool:
+    return isinstance(asked, str | Query) or not isinstance(asked, Iterable)

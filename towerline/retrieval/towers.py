@@ -1,0 +1,168 @@
+"""Runs the recommender's towers for a Retriever. Only this part of it needs TensorFlow."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from towerline.errors import TowerlineError
+from towerline.features import FeatureRows, Histories, Queries
+from towerline.retrieval.own_items import OwnItems
+from towerline.retrieval.parts import Parts
+from towerline.retrieval.queries import Event, Query, as_number, codes_of
+
+_EVENTS_PER_BLOCK = 1_000_000
+_EVENTS_PER_QUERY = 20  # What a query costs beside its events, so that empty ones fill blocks too.
+
+
+class Towers:
+    """`users` are rows of `parts.user_ids`, with -1 for unknown ones."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._schema = parts, parts.manifest.columns
+
+    def encode(
+        self,
+        users: np.ndarray,
+        features: pd.DataFrame | None = None,
+        context: pd.DataFrame | None = None,
+    ) -> tuple[np.ndarray, OwnItems]:
+        """Query vectors and own items, in bounded memory. `features` count for unknown users."""
+        vectors, own = [], []
+        for rows in self._blocks(users):
+            given = self._stored_features.take(users[rows])
+            if features is not None:
+                both = FeatureRows.concat([given, self._features(features.iloc[rows])])
+                given = both.take(np.arange(len(rows)) + len(rows) * (users[rows] < 0))
+            block_vectors, block_own = self._run(
+                users[rows],
+                given,
+                self._parts.histories.take(users[rows]),
+                None if context is None else context.iloc[rows],
+            )
+            vectors.append(block_vectors)
+            own.append(block_own)
+        return np.concatenate(vectors), OwnItems.concat(own)
+
+    def encode_query(self, user: int, query: Query) -> tuple[np.ndarray, OwnItems] | None:
+        """The same for one query, or None if it adds nothing to what is stored for its user."""
+        features = checked_row(query.features, self._schema.user_features, "features", "user")
+        context = checked_row(query.context, self._schema.context, "context", "context")
+        items, weights = self._fresh_events(query.history)
+        if features is None and context is None and not len(items):
+            return None
+        users = np.array([user])
+        history = self._parts.histories.take(users)
+        if len(items):
+            times = self._fresh_times(history, len(items))
+            history = history.followed_by(Histories.from_lists([items], [times], [weights]))
+        given = self._stored_features.take(users) if features is None else self._features(features)
+        return self._run(users, given, history, context)
+
+    def _run(
+        self,
+        users: np.ndarray,
+        features: FeatureRows,
+        histories: Histories,
+        context: pd.DataFrame | None,
+    ) -> tuple[np.ndarray, OwnItems]:
+        recommender = self._parts.recommender
+        extractor = recommender.extractor
+        queries = Queries(
+            np.where(users < len(extractor.user_ids_), users, -1).astype(np.int32),
+            features,
+            histories,
+            None
+            if context is None
+            else extractor.encode_context(_typed(context, self._schema.context)),
+        )
+        vectors = finite(recommender.encode_users(queries, self._item_features), "user")
+        own = OwnItems.from_matrix(self._parts.scoring.repeat_bonus(histories))
+        return self._parts.manifest.grid.queries(vectors), own
+
+    def _blocks(self, users: np.ndarray) -> Iterator[np.ndarray]:
+        offsets = self._parts.histories.offsets
+        lengths = offsets[users + 1] - offsets[np.maximum(users, 0)]
+        blocks = np.cumsum(lengths + _EVENTS_PER_QUERY) // _EVENTS_PER_BLOCK
+        yield from np.split(np.arange(len(users)), np.flatnonzero(np.diff(blocks)) + 1)
+
+    def _fresh_events(self, events: tuple[Event, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """Item codes and weights, less unknown items and what is no sign of interest."""
+        known = self._schema.event_weights
+        for event in events:
+            if known and event.type is not None and event.type not in known:
+                raise TowerlineError(
+                    f"history: unknown event type '{event.type}'; the schema has {', '.join(known)}"
+                )
+        items = codes_of(self._parts.item_ids, [event.item for event in events])
+        weights = np.array([known.get(event.type or "", 1) for event in events])
+        kept = (items >= 0) & (weights > 0)
+        return items[kept], weights[kept]
+
+    def _fresh_times(self, stored: Histories, count: int) -> np.ndarray:
+        if self._schema.clock == "order":
+            return stored.times.max(initial=0) + 1 + np.arange(count)
+        # The model's own clock: trends and gaps are as of its latest event, however old that is.
+        return np.full(count, self._parts.scoring.now)
+
+    def _features(self, frame: pd.DataFrame) -> FeatureRows:
+        extractor = self._parts.recommender.extractor
+        return extractor.encode_user_features(_typed(frame, self._schema.user_features))
+
+    @cached_property
+    def _stored_features(self) -> FeatureRows:
+        extractor, added = self._parts.recommender.extractor, self._parts.added_users
+        if not len(added):
+            return extractor.user_features_
+        return FeatureRows.concat([extractor.user_features_, self._features(added.to_pandas())])
+
+    @cached_property
+    def _item_features(self) -> FeatureRows | None:
+        extractor, added = self._parts.recommender.extractor, self._parts.added_items
+        if not len(added):
+            return None
+        features = extractor.encode_item_features(
+            _typed(added.to_pandas(), self._schema.item_features)
+        )
+        return FeatureRows.concat([extractor.item_features_, features])
+
+
+def finite(vectors: np.ndarray, kind: str) -> np.ndarray:
+    if not np.isfinite(vectors).all():
+        raise TowerlineError(f"the model gives {kind} vectors that are not finite (NaN)")
+    return vectors
+
+
+def has_values(frame: pd.DataFrame, columns: Mapping[str, str]) -> np.ndarray:
+    """bool[rows]: whether any of `columns` says something."""
+    found = np.zeros(len(frame), bool)
+    for name in columns.keys() & set(frame.columns):
+        present = frame[name].notna()
+        if columns[name] == "categories":
+            present &= frame[name].map(len, na_action="ignore").astype(float) > 0
+        found |= present.to_numpy(bool)
+    return found
+
+
+def checked_row(
+    values: Mapping[str, Any], columns: Mapping[str, str], field: str, section: str
+) -> pd.DataFrame | None:
+    """A request's `field` as a frame of one row, or None if it holds no value."""
+    for name in values.keys() - columns.keys():
+        nearest = difflib.get_close_matches(name, columns, n=1, cutoff=0)
+        hint = f"the nearest is '{nearest[0]}'" if nearest else "the schema has none"
+        raise TowerlineError(f"{field}: no {section} column '{name}'; {hint}")
+    row = {name: [value] for name, value in values.items() if value not in (None, "", [])}
+    for name, [value] in row.items():
+        if columns[name] == "number":
+            row[name] = [as_number(value, f"{field}.{name}")]
+    return pd.DataFrame(row) if row else None
+
+
+def _typed(frame: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
+    from towerline.data import typed_table
+
+    return typed_table(frame.reset_index(drop=True), dict(columns))

@@ -1,0 +1,136 @@
+"""Picks the index that reaches the recall target with the least work, on real query vectors.
+
+Work is counted, not timed, so that the same vectors give the same index on a busy machine.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from towerline.config.retrieval import IndexSettings
+from towerline.retrieval.approximate import InvertedLists, project
+from towerline.retrieval.index import EXACT, Index, IndexReport, Measurement
+from towerline.retrieval.own_items import OwnItems
+from towerline.retrieval.ranking import NOTHING, items_of
+from towerline.retrieval.structures import FEWEST_ITEMS, structures
+
+logger = logging.getLogger(__name__)
+
+_SAMPLE = 1_000
+_CANDIDATES_PER_RESULT = (1.25, 1.5, 2, 2.5, 3, 4, 6, 8, 12)
+
+# Rough nanoseconds on one core. Only their ratios matter.
+_MULTIPLY_ADD = 0.035
+_SCANNED_BYTE = 0.04
+_PROBE = 150
+_CANDIDATE = 150
+
+
+def tuned_index(
+    vectors: np.ndarray, queries: np.ndarray, own: OwnItems, settings: IndexSettings, seed: int
+) -> tuple[Index, IndexReport]:
+    """An index of `vectors`, for users like `queries` whose own items are `own`."""
+    started = time.perf_counter()
+    rng = np.random.default_rng(seed)
+    sample = rng.permutation(len(queries))[: 2 * _SAMPLE]
+    tuning, held_out = sample[: len(sample) // 2], sample[len(sample) // 2 :]
+    exact, k = Index.exact(vectors), min(settings.k, len(vectors))
+    exam = _Exam(exact, queries[held_out], own.take(held_out), k)
+    options = [(vectors.size * _MULTIPLY_ADD, exact, exam.exact_result)]
+
+    large = len(vectors) >= max(settings.exact_below, FEWEST_ITEMS)
+    if large and settings.recall < 1 and len(tuning):
+        wanted = items_of(exact.search(queries[tuning], k))
+        for name, lists in structures(vectors, queries, k, rng):
+            for work, tuned in _settings_to_try(lists, queries[tuning], wanted, settings.recall):
+                index = replace(exact, lists=tuned)
+                result = exam.sit(name, index)
+                if result.recall >= settings.recall:
+                    logger.info("index %s: %s", name, result.model_dump_json(exclude={"structure"}))
+                    options.append((work, index, result))
+                    break
+
+    _, index, chosen = min(options, key=lambda option: option[0])
+    logger.info("index of %d items: %s, recall %.3f", len(vectors), chosen.structure, chosen.recall)
+    return index, IndexReport(
+        **chosen.model_dump(),
+        build_seconds=time.perf_counter() - started,
+        tried=[result for *_, result in options],
+    )
+
+
+class _Exam:
+    """Whole searches, own items included, for users that no setting was chosen on."""
+
+    def __init__(self, exact: Index, queries: np.ndarray, own: OwnItems, k: int) -> None:
+        self.queries, self.own, self.k = queries, own, k
+        self.answers, speed = self._search(exact)
+        self.exact_result = Measurement(structure=EXACT, k=k, recall=1, queries_per_second=speed)
+
+    def sit(self, name: str, index: Index) -> Measurement:
+        assert index.lists
+        found, speed = self._search(index)
+        # Both sides hold exact scores, so an item is right if it ranks with the last true one.
+        right = (found <= self.answers[:, -1:]) & (found != NOTHING)
+        return Measurement(
+            structure=name,
+            parameters={"probes": index.lists.probes, "candidates": index.lists.candidates},
+            k=self.k,
+            recall=right.sum() / max((self.answers != NOTHING).sum(), 1),
+            queries_per_second=speed,
+        )
+
+    def _search(self, index: Index) -> tuple[np.ndarray, float]:
+        started = time.perf_counter()
+        keys = index.search(self.queries, self.k, self.own)
+        return keys, len(keys) / (time.perf_counter() - started)
+
+
+def _settings_to_try(
+    lists: InvertedLists, queries: np.ndarray, wanted: np.ndarray, target: float
+) -> Iterator[tuple[float, InvertedLists]]:
+    """The cheapest settings that reach `target`, then those that miss ever fewer items."""
+    grid = _Grid(lists, queries, wanted)
+    for share_of_misses in (0.9, 0.75, 0.5, 0.25):
+        if cheapest := grid.cheapest(1 - (1 - target) * share_of_misses):
+            yield cheapest
+
+
+class _Grid:
+    """Recall and work by the number of probes and of candidates, measured as far as is needed."""
+
+    def __init__(self, lists: InvertedLists, queries: np.ndarray, wanted: np.ndarray) -> None:
+        self.lists, self.queries = lists, queries
+        self.wanted = OwnItems.of_lists(wanted)
+        self.depths = np.ceil(np.multiply(_CANDIDATES_PER_RESULT, lists.k)).astype(int)
+        self.recalls: dict[int, np.ndarray] = {}
+        index = lists.index
+        sizes = np.array([index.get_list_size(number) for number in range(index.nlist)])
+        _, probed = index.quantizer.search(project(queries, lists.projection), index.nlist // 2)
+        per_probe = _PROBE + sizes[probed].mean(axis=0) * index.code_size * _SCANNED_BYTE
+        self.scan_work = index.nlist * index.d * _MULTIPLY_ADD + per_probe.cumsum()
+
+    def cheapest(self, target: float) -> tuple[float, InvertedLists] | None:
+        best, least, probes = None, math.inf, 1
+        while probes <= len(self.scan_work):
+            work = self.scan_work[probes - 1] + self.depths * _CANDIDATE
+            if work[0] >= least:
+                break
+            enough = np.flatnonzero(self._recall(probes) >= target)
+            if len(enough) and work[enough[0]] < least:
+                least = work[enough[0]]
+                best = replace(self.lists, probes=probes, candidates=int(self.depths[enough[0]]))
+            probes = math.ceil(probes * (2 if self._recall(probes)[-1] < 0.75 else 1.2))
+        return best and (least, best)
+
+    def _recall(self, probes: int) -> np.ndarray:
+        """At each depth. Candidates come in order, so the deepest search answers for all."""
+        if probes not in self.recalls:
+            deepest = replace(self.lists, probes=probes, candidates=int(self.depths[-1]))
+            found = self.wanted.holds(deepest.propose(self.queries)).sum(axis=0).cumsum()
+            self.recalls[probes] = found[self.depths - 1] / len(self.wanted.items)
+        return self.recalls[probes]
