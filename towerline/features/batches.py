@@ -105,7 +105,9 @@ class TrainingBatches:
             _pad(items, sized("items", len(items))),
         )
         shown = np.where(rng.random(targets.shape) < BLANK_CONTEXT_SHARE, -1, targets).ravel()
-        contexts = events.contexts.take(shown) if events.contexts else _no_context(shown.size)
+        contexts = (
+            events.contexts.take(shown) if events.contexts else FeatureRows.blank(shown.size, 0)
+        )
         history = {
             "item": rows[0],
             "gap": _gaps(histories, positions.users, positions.previous, events.clock),
@@ -162,7 +164,12 @@ class TrainingBatches:
 
 
 def query_batch(
-    queries: Queries, rows: np.ndarray, item_features: FeatureRows, length: int, clock: str
+    queries: Queries,
+    rows: np.ndarray,
+    context: FeatureRows,
+    item_features: FeatureRows,
+    length: int,
+    clock: str,
 ) -> Batch:
     """One query to a row, ending at the row's last position, where its vector is read."""
     histories = queries.histories
@@ -173,7 +180,6 @@ def query_batch(
     segment = (events >= starts[:, None] - 1).astype(np.int32)
     events = np.where(events >= starts[:, None], events, -1)
     items, item_rows = _distinct(_items_at(histories, events))
-    context = queries.context.take(rows) if queries.context else _no_context(len(rows))
     return {
         "query": {
             "user_id": queries.users[rows].astype(np.int32) + 1,
@@ -195,10 +201,6 @@ def bags(features: FeatureRows, name: str = "", sized: Sizer = lambda _, size: s
         "weight": _pad(features.weights, size, 0),
         "vector": features.vectors,
     }
-
-
-def _no_context(rows: int) -> FeatureRows:
-    return FeatureRows.blank(rows, 0)
 
 
 def _distinct(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -21,7 +21,7 @@ def later_events(
     first = _first_after(times, events, stops, times[events - 1])
     has_later = first < stops
     first = np.where(has_later, first, events)
-    last = _first_after(times, first, stops, times[first] + horizon)
+    last = _first_after(times, first + 1, stops, times[first] + horizon)
     drawn = first + (rng.random(len(events)) * (last - first)).astype(np.int64)
     return np.where(has_later, drawn, events)
 
@@ -30,7 +30,8 @@ def _first_after(
     times: np.ndarray, starts: np.ndarray, stops: np.ndarray, moments: np.ndarray
 ) -> np.ndarray:
     """A binary search in many sorted spans at once."""
-    low, high = starts.copy(), stops.copy()
+    # Without baskets or a horizon, the first event of a span is nearly always the answer.
+    low, high = starts, np.where(times[np.minimum(starts, stops - 1)] > moments, starts, stops)
     for _ in range(int((high - low).max(initial=0)).bit_length()):
         middle = (low + high) >> 1
         early = (times[np.minimum(middle, stops - 1)] <= moments) & (low < high)

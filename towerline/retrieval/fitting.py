@@ -27,10 +27,10 @@ RIDGE = 3.0
 
 def fit_terms(recommender: "Recommender", log: "EventLog") -> Terms:
     """The terms that best explain the validation events, given the training events before them."""
-    from towerline.model.validation import HeldOut
+    from towerline.model.validation import HeldOut, span_of
 
     held_out = HeldOut.of(recommender.extractor, log, MAX_USERS, recommender.settings.seed)
-    start = Terms(towers=1 / recommender.temperature, span=held_out.span)
+    start = Terms(towers=1 / recommender.temperature, span=span_of(log))
     if not recommender.settings.model.use_terms or not len(held_out.queries):
         return start
     item_vectors = recommender.encode_items()

@@ -1,0 +1,43 @@
+"""The state from which a pre-empted training goes on."""
+
+import json
+import logging
+import zipfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A local file. `on_save` can copy it to where a later attempt will find it."""
+
+    file: Path
+    on_save: Callable[[Path], None] = lambda file: None
+
+    def save(self, job: str, variables: Sequence[tf.Variable], progress: dict[str, Any]) -> None:
+        self.file.parent.mkdir(parents=True, exist_ok=True)
+        partial = self.file.with_name(self.file.name + ".partial")
+        with partial.open("wb") as file:
+            arrays = [variable.numpy() for variable in variables]
+            np.savez(file, *arrays, job=job, progress=json.dumps(progress))
+        partial.replace(self.file)
+        self.on_save(self.file)
+
+    def restore(self, job: str, variables: Sequence[tf.Variable]) -> dict[str, Any] | None:
+        """The saved progress, or None where there is no whole checkpoint of this very job."""
+        if not zipfile.is_zipfile(self.file):
+            return None
+        with np.load(self.file) as saved:
+            if saved["job"] != job:
+                logger.info("the checkpoint is of other data or settings; starting afresh")
+                return None
+            for number, variable in enumerate(variables):
+                variable.assign(saved[f"arr_{number}"])
+            return json.loads(saved["progress"].item())

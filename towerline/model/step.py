@@ -1,0 +1,60 @@
+"""One training step, on one device or on many."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import tensorflow as tf
+
+from towerline.features.batches import TrainingBatches
+from towerline.model import devices
+from towerline.model.layers import Noise
+from towerline.model.optimizer import RowAdamW
+
+if TYPE_CHECKING:
+    from towerline.model.recommender import Recommender
+
+
+class TrainingStep:
+    def __init__(self, recommender: "Recommender") -> None:
+        self._recommender, self._strategy = recommender, devices.strategy()
+        self._variables = [
+            each for each in recommender.trainable_variables if each.shape.num_elements()
+        ]
+        with self._strategy.scope():
+            self.optimizer = RowAdamW(self._variables)
+        alone = self._strategy.num_replicas_in_sync == 1
+        # XLA cannot compile the exchange of gradients between devices.
+        self.function = tf.function(
+            self._update if alone else self._update_replicas, jit_compile=alone, autograph=False
+        )
+
+    def __call__(self, batch: Any, rate: float, step: int) -> tf.Tensor:
+        """Apply update number `step`. Gives the loss, and the mean count of outscoring negatives."""
+        return self.function(batch, tf.constant(rate, tf.float32), tf.constant(step, tf.int32))
+
+    def feed(self, batches: TrainingBatches, steps: range) -> Iterator[Any]:
+        """Each step takes as many batches as there are replicas."""
+        make, replicas = (
+            self._recommender.extractor.make_dataset,
+            self._strategy.num_replicas_in_sync,
+        )
+        if replicas == 1:
+            return iter(make(batches, steps))
+
+        def of_node(node: tf.distribute.InputContext) -> tf.data.Dataset:
+            first = steps.start * replicas + node.input_pipeline_id
+            return make(batches, range(first, steps.stop * replicas, node.num_input_pipelines))
+
+        return iter(self._strategy.distribute_datasets_from_function(of_node))
+
+    def _update(self, batch: dict[str, Any], rate: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+        with tf.GradientTape() as tape:
+            noise = Noise(tf.stack([step, 1000 * tf.cast(replica, tf.int32)]))
+            loss, outscoring = self._recommender.loss_of(batch, noise)
+        gradients = devices.average_over_replicas(tape.gradient(loss, self._variables))
+        self.optimizer.apply(gradients, rate, tf.cast(step, tf.float32))
+        return tf.stack([loss, outscoring])
+
+    def _update_replicas(self, *arguments: Any) -> tf.Tensor:
+        return self._strategy.reduce("MEAN", self._strategy.run(self._update, arguments), axis=None)

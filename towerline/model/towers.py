@@ -1,0 +1,115 @@
+"""The query tower and the candidate tower."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from towerline.features.encoders import FeatureEncoder
+from towerline.model.history import SequenceEncoder, SetEncoder
+from towerline.model.layers import (
+    EMBEDDING_SCALE,
+    DenseBlock,
+    FeatureLayer,
+    Noise,
+    Part,
+    Table,
+    unit_length,
+)
+from towerline.model.plan import Architecture
+
+# Training sometimes hides ids, so that the towers also work for new items and unknown users.
+ITEM_ID_DROPOUT = 0.05
+USER_ID_DROPOUT = 0.5
+
+
+class CandidateTower(Part):
+    def __init__(
+        self, shape: Architecture, items: int, features: FeatureEncoder, rng: np.random.Generator
+    ) -> None:
+        super().__init__(autocast=False)
+        self.ids = Table(items, shape.dim, rng, 0) if shape.use_ids else None
+        self.features = _feature_layer(features, shape.dim, rng, EMBEDDING_SCALE)
+        inputs = shape.dim * sum(part is not None for part in (self.ids, self.features))
+        sizes = [inputs, *shape.hidden_dims, shape.dim]
+        self.block = DenseBlock(sizes, shape.dropout, shape.use_ids, rng)
+
+    def embed(self, candidate: dict[str, Any], noise: Noise, dtype: tf.DType) -> list[tf.Tensor]:
+        """The id's and the features' embeddings. Their sum is how a history reads the item."""
+        parts = []
+        if self.ids:
+            rate = ITEM_ID_DROPOUT if self.features else 0
+            parts.append(noise.drop_rows(self.ids(candidate["item_id"]), rate))
+        if self.features:
+            parts.append(self.features(candidate["item_features"]))
+        return [tf.cast(part, dtype) for part in parts]
+
+    def call(self, parts: list[tf.Tensor], noise: Noise) -> tf.Tensor:
+        refined = self.block(tf.concat(parts, axis=1), noise)
+        return unit_length(refined + tf.add_n(parts) if self.ids else refined)
+
+
+class QueryTower(Part):
+    def __init__(
+        self,
+        shape: Architecture,
+        users_with_ids: np.ndarray,
+        encoders: dict[str, FeatureEncoder],
+        rng: np.random.Generator,
+    ) -> None:
+        super().__init__(autocast=False)
+        self.history = _history_encoder(shape, rng) if shape.use_history else None
+        # Beside a history, the other inputs start at zero and have to earn their say.
+        scale = 0 if shape.use_history else EMBEDDING_SCALE
+        self.ids = None
+        if shape.use_ids:
+            self.ids = Table(int(users_with_ids.sum()), shape.dim, rng, scale)
+            rows = np.append(0, np.cumsum(users_with_ids) * users_with_ids)
+            self.id_rows = self.parameter("id_rows", rows.astype(np.int64), trainable=False)
+        self.features = _feature_layer(encoders["user"], shape.dim, rng, scale)
+        self.context = _feature_layer(encoders["context"], shape.dim, rng, scale)
+        inputs = (self.history, self.ids, self.features, self.context)
+        sizes = [
+            shape.dim * sum(part is not None for part in inputs),
+            *shape.hidden_dims,
+            shape.dim,
+        ]
+        self.block = DenseBlock(sizes, shape.dropout, shape.use_ids or shape.use_history, rng)
+
+    def call(self, query: dict[str, Any], items: tf.Tensor, noise: Noise) -> tf.Tensor:
+        """A vector for each position that has a target, or else for the last of each row."""
+        history, segment = query["history"], query["segment"]
+        every_position = "target" in history
+        users = tf.reshape(segment, [-1]) if every_position else tf.range(tf.shape(segment)[0])
+        base, extra = [], []
+        if self.history:
+            rows = tf.reshape(history["item"], [-1])
+            read = tf.where(rows[:, None] > 0, tf.gather(items, rows), 0)
+            encoded = self.history(read, history, segment, noise)
+            if not every_position:
+                encoded = tf.reshape(encoded, [tf.size(users), -1, items.shape[1]])[:, -1]
+            base.append(encoded)
+        if self.ids:
+            ids = self.ids(tf.cast(self.id_rows.sparse_read(query["user_id"]), tf.int32))
+            rate = USER_ID_DROPOUT if self.history else ITEM_ID_DROPOUT
+            base.append(noise.drop_rows(tf.gather(ids, users), rate))
+        if self.features:
+            extra.append(tf.gather(self.features(query["user_features"]), users))
+        if self.context:
+            extra.append(self.context(query["context"]))
+        parts = [tf.cast(part, items.dtype) for part in base + extra]
+        return unit_length(tf.add_n([self.block(tf.concat(parts, 1), noise), *parts[: len(base)]]))
+
+
+def _history_encoder(shape: Architecture, rng: np.random.Generator) -> Part:
+    if shape.ordered:
+        return SequenceEncoder(shape.dim, shape.attention_layers, shape.dropout, rng)
+    return SetEncoder(shape.dim, shape.dropout)
+
+
+def _feature_layer(
+    encoder: FeatureEncoder, dim: int, rng: np.random.Generator, scale: float
+) -> FeatureLayer | None:
+    if not encoder.columns:
+        return None
+    return FeatureLayer(len(encoder.token_names()), encoder.vector_width(), dim, rng, scale)
