@@ -4,13 +4,21 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from towerline.features.histories import Histories, Queries
+from towerline.features.inputs import check_towers_have_input
 from towerline.features.rows import FeatureRows
 
 if TYPE_CHECKING:
     from towerline.features.dataset import TfDatasetGenerator
     from towerline.features.extractor import FeatureExtractor
 
-__all__ = ["FeatureExtractor", "FeatureRows", "Histories", "Queries", "TfDatasetGenerator"]
+__all__ = [
+    "FeatureExtractor",
+    "FeatureRows",
+    "Histories",
+    "Queries",
+    "TfDatasetGenerator",
+    "check_towers_have_input",
+]
 
 # Lists for known users need only histories, so scikit-learn is imported on demand.
 _HOMES = {"FeatureExtractor": "extractor", "TfDatasetGenerator": "dataset"}

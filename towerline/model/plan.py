@@ -7,7 +7,6 @@ import numpy as np
 from pydantic import BaseModel
 
 from towerline.config import Settings
-from towerline.errors import TowerlineError
 from towerline.features import Histories
 from towerline.schema import Schema
 
@@ -50,20 +49,6 @@ class Statistics:
         typical = lengths[np.searchsorted(np.cumsum(lengths), len(histories.items) / 2)]
         items = int(np.count_nonzero(histories.item_counts(n_items)))
         return cls(len(histories.items), items, float(typical))
-
-
-def check_towers_have_input(schema: Schema, settings: Settings) -> None:
-    model = settings.model
-    if not model.use_ids and not schema.item_features:
-        raise TowerlineError(
-            "model.use_ids is false and the schema has no item features: "
-            "the candidate tower would have no input"
-        )
-    if not (model.use_ids or model.use_history or schema.user_features):
-        raise TowerlineError(
-            "model.use_ids and model.use_history are false and the schema has no user features: "
-            "the query tower would have no input"
-        )
 
 
 def make_plan(data: Statistics, schema: Schema, settings: Settings, span: int | None) -> Plan:

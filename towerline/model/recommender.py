@@ -11,13 +11,13 @@ import tensorflow_recommenders as tfrs
 from towerline.config import Settings
 from towerline.data import EventLog
 from towerline.errors import TowerlineError
-from towerline.features import FeatureExtractor, FeatureRows, Queries
+from towerline.features import FeatureExtractor, FeatureRows, Queries, check_towers_have_input
 from towerline.formats import read_record, write_record
 from towerline.model import devices, lessons, loss, weights
 from towerline.model.checkpoint import Checkpoint
 from towerline.model.inference import Inference
 from towerline.model.layers import Noise
-from towerline.model.plan import Plan, check_towers_have_input
+from towerline.model.plan import Plan
 from towerline.model.towers import CandidateTower, QueryTower
 
 FORMAT = 1
