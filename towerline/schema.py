@@ -1,9 +1,11 @@
 """The schema: which columns are the user, the item and the event, and what type each has."""
 
 import codecs
+import json
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
+import yaml
 from pydantic import Field, field_validator, model_validator
 
 from towerline.strict import StrictModel, read_document
@@ -29,6 +31,8 @@ class FileLayout(StrictModel):
     """A strptime pattern for the timestamp, such as `%d/%m/%Y %H:%M`."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark of numbers. By default each column's values decide."""
+    id_column: str | None = None
+    """What a user or item table calls its id, where the events call it something else."""
     sheet: str | None = None
     """Which sheet of a workbook to read. By default, the one that has the needed columns."""
 
@@ -76,6 +80,16 @@ class Schema(StrictModel):
     def load(cls, file: Path | str) -> Self:
         """Read a JSON or YAML schema file."""
         return cls.checked(read_document(file), str(file))
+
+    def save(self, file: Path | str) -> None:
+        """Write what differs from the defaults, as JSON or, by the file's suffix, YAML."""
+        path, values = Path(file), self.model_dump(exclude_defaults=True)
+        if path.suffix.lower() in (".yaml", ".yml"):
+            text = yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+        else:
+            text = json.dumps(values, indent=2, ensure_ascii=False) + "\n"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, "utf-8")
 
     @field_validator("event_weights", mode="before")
     @classmethod

@@ -6,11 +6,22 @@ from typing import Annotated
 import typer
 
 import towerline
-from towerline.cli import models
+from towerline.cli import models, runs
+from towerline.cli.init import init
 from towerline.cli.options import err
+from towerline.cli.recommend import recommend
+from towerline.cli.run import run
+from towerline.cli.serve import serve
+from towerline.cli.similar import similar
 from towerline.errors import TowerlineError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(init)
+app.command()(run)
+app.command()(recommend)
+app.command()(similar)
+app.command()(serve)
+app.add_typer(runs.app, name="runs")
 app.add_typer(models.app, name="models")
 
 

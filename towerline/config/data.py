@@ -25,9 +25,9 @@ class DataSettings(StrictModel):
 class SplitSettings(StrictModel):
     """How events are divided into training, validation and test."""
 
-    method: Literal["time", "last", "random"] | None = None
-    """Hold out the last days, each user's last events, or random pairs. By default, the schema's
-    `timestamp` gives `time`, its `order` gives `last`, and neither gives `random`."""
+    method: Literal["time", "last", "random", "none"] | None = None
+    """Hold out the last days, each user's last events, random pairs, or nothing. By default a
+    `timestamp` in the schema gives `time`, an `order` gives `last`, and neither gives `random`."""
     days: float | None = Field(None, gt=0)
     """The length of the test span and of the validation span. By default a tenth of the log's
     range, at most 14 days, adapted so that no slice starves."""

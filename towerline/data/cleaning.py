@@ -101,7 +101,7 @@ def _examples(work: Workspace, schema: Schema, condition: str) -> list[str]:
 def drop_surplus(
     work: Workspace, schema: Schema, carried: Carried, settings: DataSettings
 ) -> dict[str, int]:
-    """Remove the events that lie before the window, and the exact duplicates."""
+    """Remove events before the window, exact duplicates, and what is no sign of interest."""
     dropped = {}
     if settings.window_days:
         span = round(settings.window_days * DAY)
@@ -109,8 +109,9 @@ def drop_surplus(
     if schema.clock != "none":
         row = ", ".join(["u", "i", "t", "kind_code", "rest", *carried])
         # Grouping by a hash alone is much lighter, and leaves few rows to compare in full.
+        suspects = f"SELECT hash({row}) FROM events GROUP BY 1 HAVING count(*) > 1"
         dropped["exact duplicate"] = work.delete(
-            f"rowid IN (SELECT rowid FROM events WHERE hash({row}) IN (SELECT hash({row}) FROM "
-            f"events GROUP BY 1 HAVING count(*) > 1) QUALIFY row_number() OVER (PARTITION BY {row}) > 1)"
+            f"rowid IN (SELECT rowid FROM events WHERE hash({row}) IN ({suspects}) "
+            f"QUALIFY row_number() OVER (PARTITION BY {row}) > 1)"
         )
-    return dropped
+    return dropped | {"weight 0": work.delete("w = 0")}

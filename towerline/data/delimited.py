@@ -41,16 +41,12 @@ class DelimitedFile:
             lines = list(islice(text, HEAD_ROWS))
         if lines and lines[0].count("\0") > 1:  # UTF-16 without its mark decodes as UTF-8.
             raise UnicodeError
-        separators = [layout.separator] if layout.separator else SEPARATORS
-        heads = {mark: [next(_split([line], mark), []) for line in lines] for mark in separators}
-        headers = {mark: find_header(head, wanted) for mark, head in heads.items()}
-        self.separator = max(headers, key=lambda mark: headers[mark][1])
+        self.separator, number = _choose_separator(lines, layout, wanted)
         self.padded = False
         self.skipped, self.names = 0, layout.columns or []
         if not any(line.strip() for line in lines):
             self.names = []
         elif not layout.columns:
-            number = headers[self.separator][0]
             self.names = next(_split(lines[number:], self.separator))
             self.skipped = number + 1 + sum(name.count("\n") for name in self.names)
             self.padded = f"{self.separator} " in lines[number]
@@ -135,6 +131,22 @@ class DelimitedFile:
                 swallowed = pc.match_substring_regex(column, rf"\n{row}\n(?:{row}\n|$)")
                 for text in column.filter(swallowed)[:1].to_pylist():
                     raise TowerlineError(f"the quote before {text[:60]!r} is never closed")
+
+
+def _choose_separator(
+    lines: list[str], layout: FileLayout, wanted: Collection[str]
+) -> tuple[str, int]:
+    """The separator that best shows a header, and that header's line.
+
+    The sniffers of DuckDB and Python both go wrong on a title above a table with semicolons.
+    """
+    headers = {}
+    for mark in [layout.separator] if layout.separator else SEPARATORS:
+        headers[mark] = find_header([next(_split([line], mark), []) for line in lines], wanted)
+        if headers[mark][1][0] == len(wanted) > 1:
+            break
+    best = max(headers, key=lambda mark: headers[mark][1])
+    return best, headers[best][0]
 
 
 def _holds_line_feed(column: pa.Array) -> bool:

@@ -31,6 +31,15 @@ class Entities:
     """For each code, its row of `table`, or null."""
 
     @property
+    def role(self) -> str:
+        return f"{self.side}s"
+
+    @property
+    def code(self) -> str:
+        """The column of `events` that holds the codes."""
+        return self.side[0]
+
+    @property
     def from_events(self) -> dict[str, str]:
         """The features that no table gives, by their column in the workspace."""
         given = self.table.column_names if self.table is not None else []

@@ -4,12 +4,14 @@ import difflib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from towerline.errors import TowerlineError
 
 HEAD_ROWS = 60
 Rows = Sequence[Sequence[str]]
+# Column names, each with what it is needed as.
+Required = Mapping[str, str]
 
 
 def spelling(name: str) -> str:
@@ -31,9 +33,13 @@ def find_header(head: Rows, wanted: Collection[str]) -> tuple[int, tuple[float, 
     regular = [n for n in rows if len(head[n]) == width]
     regularity = len(regular) / len(rows) if width > 1 else 0
     names = {spelling(name) for name in wanted}
-    matches = {n: len(names & {spelling(cell) for cell in head[n]}) for n in rows} if names else {}
+    matches = {}
+    for n in rows if names else ():
+        matches[n] = len(names.intersection(map(spelling, head[n])))
+        if matches[n] == len(names):
+            break
     if any(matches.values()):
-        header = max(rows, key=matches.__getitem__)
+        header = max(matches, key=matches.__getitem__)
         return header, (matches[header], regularity, width)
     # pandas leaves the name of its index column empty.
     cells = {n: filled[n] + (width > 2 and not head[n][0].strip()) for n in regular}
@@ -57,14 +63,15 @@ def match_columns(found: Sequence[str], wanted: Collection[str]) -> dict[str, in
     return positions
 
 
-def require_columns(found: Sequence[str], required: Collection[str], hint: str = "") -> None:
+def require_columns(found: Sequence[str], required: Required, hint: str = "") -> None:
     present = match_columns(found, required)
     if not (missing := [name for name in required if name not in present]):
         return
     others = [name for n, name in enumerate(found) if n not in present.values()]
     nearest = difflib.get_close_matches(missing[0], others, n=1)
     shown = ", ".join(repr(name[:60]) for name in found[:20])
-    message = f"no column {', '.join(map(repr, missing))}; the columns are {shown}"
+    needs = ", ".join(f"'{name}' ({required[name]})" for name in missing)
+    message = f"no column {needs}; the columns are {shown}"
     if nearest:
         message += f". The nearest is '{nearest[0]}'"
     raise TowerlineError(f"{message}. {hint}" if hint and not present else message)

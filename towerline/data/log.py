@@ -1,6 +1,6 @@
 """A checked event log: a folder of Parquet files that every later step reads."""
 
-import json
+import os
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +10,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from towerline.data.profile import Profile
 from towerline.data.split import TEST, Split
 from towerline.errors import TowerlineError
+from towerline.formats import read_record
 from towerline.schema import ITEM, SLICE, USER, Schema
 
 FORMAT_VERSION = 1
@@ -26,8 +27,7 @@ BATCH_ROWS = 1 << 18
 class Manifest(BaseModel):
     """Written last, so that a folder with a manifest is whole."""
 
-    format_version: int = FORMAT_VERSION
-    columns: Schema = Field(description="The schema that the log was read with.")
+    columns: Schema
     profile: Profile
     split: Split
     seen: Literal["exclude", "allow"]
@@ -40,17 +40,10 @@ class EventLog:
     on the order of the input's rows.
     """
 
-    def __init__(self, folder: Path | str) -> None:
+    def __init__(self, folder: os.PathLike[str] | str) -> None:
         self.folder = Path(folder)
-        # Keeps a temporary folder for as long as any view of it is in use.
-        self.owner: object = None
-        try:
-            stored = json.loads((self.folder / MANIFEST).read_bytes())
-        except (OSError, ValueError):
-            raise TowerlineError(f"{folder} holds no whole event log; run ingest again") from None
-        if stored["format_version"] > FORMAT_VERSION:
-            raise TowerlineError(f"{folder} was written by a newer Towerline; upgrade to read it")
-        manifest = Manifest.model_validate(stored)
+        self._home = folder  # A temporary folder lasts as long as some view refers to it.
+        manifest = Manifest.model_validate(read_record(self.folder / MANIFEST, FORMAT_VERSION))
         self.schema, self.profile = manifest.columns, manifest.profile
         self.split, self.seen = manifest.split, manifest.seen
 
@@ -61,7 +54,7 @@ class EventLog:
     def before_test(self) -> "EventLog":
         """The log without its test events, and without the ids and features known only by them."""
         view = EventLog(self.folder / BEFORE_TEST if self.has_test else self.folder)
-        view.owner = self.owner
+        view._home = self._home
         return view
 
     def users(self) -> pd.DataFrame:

@@ -5,12 +5,13 @@ import json
 import lzma
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,7 +20,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 from towerline.data import limits
 from towerline.data.cells import CHUNK_ROWS, cell_text, table_of_frame, table_of_rows, text_column
 from towerline.data.delimited import DelimitedFile, Malformed
-from towerline.data.header import HEAD_ROWS, find_header, match_columns, require_columns
+from towerline.data.header import HEAD_ROWS, Required, find_header, match_columns, require_columns
 from towerline.data.streams import format_of, list_files, open_text, partition_values
 from towerline.errors import TowerlineError
 from towerline.schema import FileLayout
@@ -31,10 +32,10 @@ _DAMAGE = (OSError, EOFError, ValueError, csv.Error, zlib.error, lzma.LZMAError,
 
 @dataclass
 class Chunk:
-    """Some rows of one file."""
+    """Some rows, each with the number of its file."""
 
     table: pa.Table
-    file_number: int
+    files: np.ndarray
     typed_by_hand: bool
     """Whether spaces around a cell's text mean nothing, as in CSV files and spreadsheets."""
 
@@ -51,19 +52,29 @@ class Source:
     def setting(self, name: str) -> str:
         return f"files.{self.role}.{name} in the schema"
 
-    def chunks(self, required: Collection[str] = ()) -> Iterator[Chunk]:
+    def chunks(self, required: Required) -> Iterator[Chunk]:
         """All rows. Every file with a header must have the `required` columns."""
         self.malformed = Malformed()
         if isinstance(self.data, pd.DataFrame):
             yield from self._frame_chunks(self.data, required)
+        # Each chunk costs a few queries, so those of small files are joined.
+        held: list[Chunk] = []
+        rows = 0
         for number in range(len(self.files)):
-            yield from self.file_chunks(number, required)
+            for chunk in self.file_chunks(number, required):
+                if held and (rows >= CHUNK_ROWS or not _alike(held[0], chunk)):
+                    yield _joined(held)
+                    held, rows = [], 0
+                held.append(chunk)
+                rows += len(chunk.table)
+        if held:
+            yield _joined(held)
 
-    def file_chunks(self, number: int, required: Collection[str] = ()) -> Iterator[Chunk]:
+    def file_chunks(self, number: int, required: Required) -> Iterator[Chunk]:
         file = self.files[number]
         partitions = partition_values(file)
         given = match_columns(list(partitions), required)
-        needed = [name for name in required if name not in given]
+        needed = {name: role for name, role in required.items() if name not in given}
         try:
             kind = format_of(file)
             for table in getattr(self, f"_read_{kind}")(file, needed):
@@ -71,7 +82,8 @@ class Source:
                 for name in sorted(partitions.keys() - present.keys()):
                     value = pa.scalar(partitions[name], pa.string())
                     table = table.append_column(name, pa.repeat(value, len(table)))
-                yield Chunk(table, number, kind in ("delimited", "workbook"))
+                files = np.full(len(table), number, np.int32)
+                yield Chunk(table, files, kind in ("delimited", "workbook"))
         except (TowerlineError, CalamineError, pa.ArrowException, *_DAMAGE) as error:
             raise TowerlineError(f"{file}: {self._explain(error)}") from None
 
@@ -89,7 +101,7 @@ class Source:
             return str(error)
         return f"the file is truncated or damaged ({' '.join(str(error).split())[:200]})"
 
-    def _frame_chunks(self, frame: pd.DataFrame, required: Collection[str]) -> Iterator[Chunk]:
+    def _frame_chunks(self, frame: pd.DataFrame, required: Required) -> Iterator[Chunk]:
         levels = [name for name in frame.index.names if name and name not in frame.columns]
         try:
             require_columns([*map(str, [*levels, *frame.columns])], required)
@@ -97,9 +109,10 @@ class Source:
             raise TowerlineError(f"{self.name}: {error}") from None
         for start in range(0, len(frame), CHUNK_ROWS):
             rows = frame.iloc[start : start + CHUNK_ROWS]
-            yield Chunk(table_of_frame(rows.reset_index(levels) if levels else rows), 0, False)
+            table = table_of_frame(rows.reset_index(levels) if levels else rows)
+            yield Chunk(table, np.zeros(len(rows), np.int32), False)
 
-    def _read_delimited(self, file: Path, required: list[str]) -> Iterator[pa.Table]:
+    def _read_delimited(self, file: Path, required: Required) -> Iterator[pa.Table]:
         delimited = DelimitedFile(file, self.layout, required)
         if delimited.names:
             hint = (
@@ -109,14 +122,14 @@ class Source:
             require_columns(delimited.names, required, hint)
             yield from delimited.tables(self.malformed)
 
-    def _read_parquet(self, file: Path, required: list[str]) -> Iterator[pa.Table]:
+    def _read_parquet(self, file: Path, required: Required) -> Iterator[pa.Table]:
         with file.open("rb") as stream, pq.ParquetFile(stream, pre_buffer=False) as parquet:
             require_columns(parquet.schema_arrow.names, required)
             limits.check(parquet.metadata.num_rows, limits.ROWS, "rows")
             for batch in parquet.iter_batches(CHUNK_ROWS):
                 yield pa.table(batch)
 
-    def _read_json(self, file: Path, required: list[str]) -> Iterator[pa.Table]:
+    def _read_json(self, file: Path, required: Required) -> Iterator[pa.Table]:
         # A record may leave out any key, so only the whole file can lack a column.
         seen: dict[str, None] = {}
         records = _json_records(file, self.layout.encoding)
@@ -127,7 +140,7 @@ class Source:
         if seen:
             require_columns(list(seen), required)
 
-    def _read_workbook(self, file: Path, required: list[str]) -> Iterator[pa.Table]:
+    def _read_workbook(self, file: Path, required: Required) -> Iterator[pa.Table]:
         with file.open("rb") as stream:
             workbook = CalamineWorkbook.from_filelike(stream)
         if self.layout.sheet not in (None, *workbook.sheet_names):
@@ -153,6 +166,15 @@ class Source:
             )
         for start in range(number + 1, len(rows), CHUNK_ROWS):
             yield table_of_rows(rows[start : start + CHUNK_ROWS], names)
+
+
+def _alike(one: Chunk, other: Chunk) -> bool:
+    return one.typed_by_hand == other.typed_by_hand and one.table.schema == other.table.schema
+
+
+def _joined(chunks: list[Chunk]) -> Chunk:
+    table = pa.concat_tables(chunk.table for chunk in chunks)
+    return Chunk(table, np.concatenate([chunk.files for chunk in chunks]), chunks[0].typed_by_hand)
 
 
 def _json_records(file: Path, encoding: str) -> Iterator[dict[str, Any]]:

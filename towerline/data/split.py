@@ -12,7 +12,7 @@ from towerline.errors import TowerlineError
 from towerline.schema import Clock
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
-Method = Literal["time", "last", "random"]
+Method = Literal["time", "last", "random", "none"]
 
 _METHODS: dict[Clock, Method] = {"time": "time", "order": "last", "none": "random"}
 _LONGEST_SPAN = 14 * DAY
@@ -49,27 +49,24 @@ def method_for(clock: Clock, settings: SplitSettings) -> Method:
     return method
 
 
-def split_events(work: Workspace, method: Method, days: float | None, ties: str) -> Split:
+def split_events(work: Workspace, clock: Clock, settings: SplitSettings, ties: str) -> Split:
     """Make `sliced`: `events` with a column `slice`. `ties` orders events of one time."""
-    split = Split(method=method, days=days)
-    kind = "VIEW"
-    if method == "time":
-        split.validation_start, split.test_start = _starts(work, days)
+    split = Split(method=method_for(clock, settings), days=settings.days)
+    slices = str(TRAIN)
+    if split.method == "time":
+        split.validation_start, split.test_start = _starts(work, settings.days)
         slices = f"(t >= {split.validation_start})::TINYINT + (t >= {split.test_start})::TINYINT"
-    elif method == "last":
-        kind, own = "TABLE", "PARTITION BY u"
-        position = f"row_number() OVER ({own} ORDER BY t, {ties})"
-        count = f"count(*) OVER ({own})"
-        slices = (
-            f"CASE WHEN {count} > {TEST} THEN greatest({position} - {count} + {TEST}, 0) ELSE 0 END"
-        )
-    else:
-        slices = f"greatest(pair::BIGINT * 10 // {PRIME} - 7, 0)"
-        if not work.count(f"events WHERE {slices} = {TRAIN}"):
-            slices = str(TRAIN)
-    work.rows(f"CREATE {kind} sliced AS SELECT *, ({slices})::TINYINT AS slice FROM events")
-    if kind == "TABLE":
-        work.rows("DROP TABLE events")
+    elif split.method == "last":
+        count = "count(*) OVER (PARTITION BY u)"
+        later = f"{count} - row_number() OVER (PARTITION BY u ORDER BY t, {ties})"
+        slices = f"if({count} > {TEST}, greatest({TEST} - ({later}), {TRAIN}), {TRAIN})"
+    elif split.method == "random":
+        by_tenth = f"greatest(pair::BIGINT * 10 // {PRIME} - 7, {TRAIN})"
+        slices = by_tenth if work.count(f"events WHERE {by_tenth} = {TRAIN}") else slices
+    query = f"SELECT *, ({slices})::TINYINT AS slice FROM events"
+    # Windows cost a sort each time that they are read.
+    stored = f"CREATE TABLE sliced AS {query}; DROP TABLE events"
+    work.rows(stored if split.method == "last" else f"CREATE VIEW sliced AS {query}")
     return split
 
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from towerline.data import limits
-from towerline.data.header import match_columns, spelling
+from towerline.data.header import Required, match_columns, spelling
 from towerline.data.source import Chunk, Source
 from towerline.data.tables import chunk_ids
 from towerline.data.times import staged_order, staged_times
@@ -19,10 +19,10 @@ from towerline.schema import Schema
 Carried = Mapping[str, tuple[str, str]]
 
 
-def stage_events(work: Workspace, source: Source, schema: Schema, carried: Carried) -> int:
+def stage_events(
+    work: Workspace, source: Source, schema: Schema, required: Required, carried: Carried
+) -> int:
     """Fill `staged`, and give the number of rows read, empty ones aside."""
-    roles = [schema.user_id, schema.item_id, schema.timestamp or schema.order, schema.event_type]
-    required = list(dict.fromkeys([*filter(None, roles), *(name for name, _ in carried.values())]))
     rows, statement = 0, "CREATE TABLE staged AS"
     for chunk in source.chunks(required):
         if not len(chunk.table):
@@ -37,8 +37,8 @@ def stage_events(work: Workspace, source: Source, schema: Schema, carried: Carri
         extra = {f"x{n}": column for n, column in enumerate(unlisted.values())}
         with work.using(chunk=pa.table(listed | extra)):
             rows += work.row(
-                f"{statement} SELECT {', '.join(listed)}, ({rest or 0})::UBIGINT AS rest, "
-                f"{chunk.file_number} AS file FROM chunk WHERE user_id != '' OR item_id != '' "
+                f"{statement} SELECT {', '.join(listed)}, ({rest or 0})::UBIGINT AS rest "
+                "FROM chunk WHERE user_id != '' OR item_id != '' "
                 f"OR number IS NOT NULL OR written != '' OR ({rest or 0}) != 0",
                 *unlisted,
             )[0]
@@ -49,7 +49,7 @@ def stage_events(work: Workspace, source: Source, schema: Schema, carried: Carri
 
 
 def _staged(
-    chunk: Chunk, required: list[str], schema: Schema, carried: Carried, source: Source
+    chunk: Chunk, required: Required, schema: Schema, carried: Carried, source: Source
 ) -> tuple[dict[str, pa.Array], dict[str, pa.Array]]:
     table = chunk.table
     found = match_columns(table.column_names, required)
@@ -66,6 +66,7 @@ def _staged(
     listed = {
         "user_id": chunk_ids(chunk, column(schema.user_id), schema.user_id),
         "item_id": chunk_ids(chunk, column(schema.item_id), schema.item_id),
+        "file": pa.array(chunk.files),
         "number": number,
         "written": written,
         "kind": staged_column(column(schema.event_type), "category", "event type"),

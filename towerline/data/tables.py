@@ -53,11 +53,13 @@ def read_table(
 
 def _staged(source: Source, id_name: str, features: Mapping[str, str]) -> pa.Table:
     parts, rows = [], 0
-    for chunk in source.chunks([id_name]):
-        found = match_columns(chunk.table.column_names, [id_name, *features])
-        if id_name not in found:
+    key = source.layout.id_column or id_name
+    role = f"the id; {source.setting('id_column')} can name another"
+    for chunk in source.chunks({key: role}):
+        found = match_columns(chunk.table.column_names, [key, *features])
+        if key not in found:
             continue
-        columns = {id_name: chunk_ids(chunk, chunk.table[found.pop(id_name)], id_name)}
+        columns = {id_name: chunk_ids(chunk, chunk.table[found.pop(key)], key)}
         for name, position in found.items():
             columns[name] = staged_column(chunk.table[position], features[name], name)
         parts.append(pa.table(columns))

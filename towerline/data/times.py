@@ -145,7 +145,8 @@ def _is_day_first(
 ) -> bool:
     only_day, only_month, either = work.row(
         "SELECT min(written) FILTER (day IS NOT NULL AND month IS NULL), "
-        "min(written) FILTER (month IS NOT NULL AND day IS NULL), min(written) FILTER (day != month) "
+        "min(written) FILTER (month IS NOT NULL AND day IS NULL), "
+        "min(written) FILTER (day != month) "
         f"FROM (SELECT written, try_strptime({_TIDIED}, ?) AS day, "
         f"try_strptime({_TIDIED}, ?) AS month FROM (SELECT DISTINCT written FROM staged))",
         day_first,

@@ -1,0 +1,118 @@
+"""The first half of ingest: reading all inputs into the workspace, and checking them."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from towerline.config.data import DataSettings
+from towerline.data.cleaning import code_events, drop_surplus, drop_unusable
+from towerline.data.entities import Entities
+from towerline.data.numbers import read_numbers
+from towerline.data.source import Input, Source
+from towerline.data.staging import Carried, stage_events
+from towerline.data.tables import check_vector_lengths, decimal_of, note_unread_numbers, read_table
+from towerline.data.values import flat
+from towerline.data.workspace import Workspace
+from towerline.errors import TowerlineError
+from towerline.schema import ITEM, USER, Schema
+
+_NUMBERS_SAMPLED = 100_000
+
+
+@dataclass
+class Checked:
+    """What goes with the workspace's table `events`."""
+
+    sides: dict[str, Entities]
+    """The users and the items, under USER and ITEM."""
+    context: Carried
+    decimals: dict[str, str]
+    """The decimal mark of each number in `events`, where numbers are still text."""
+    rows: int
+    dropped: dict[str, int]
+    notes: list[str]
+
+    def final(self, column: pa.Array, key: str) -> pa.Array:
+        """A feature column of `events` in its final type."""
+        if key not in self.decimals:
+            return column
+        return read_numbers(column.cast(pa.string()), self.decimals[key])
+
+
+def check_inputs(
+    work: Workspace,
+    schema: Schema,
+    settings: DataSettings,
+    events: Input,
+    users: Input | None,
+    items: Input | None,
+) -> Checked:
+    if settings.window_days and not schema.timestamp:
+        raise TowerlineError("data.window_days needs a 'timestamp' in the schema")
+    source = Source(events, "events", schema.files.events)
+    notes: list[str] = []
+    sides = {
+        USER: Entities("user", schema.user_id, {**schema.user_features}),
+        ITEM: Entities("item", schema.item_id, {**schema.item_features}),
+    }
+    context: Carried = {f"context_{n}": pair for n, pair in enumerate(schema.context.items())}
+    carried, required = {**context}, _event_columns(schema)
+    for side, data in zip(sides.values(), (users, items), strict=True):
+        if data is not None:
+            side.source = Source(data, side.role, getattr(schema.files, side.role))
+            side.table = read_table(work, side.source, side.id_name, side.features, notes)
+        absent = (
+            f"{side.source.name} lacks it too" if side.source else f"no {side.role} table is given"
+        )
+        for key, name in side.from_events.items():
+            carried[key] = (name, side.features[name])
+            required.setdefault(name, f"it describes the {side.side}, and {absent}")
+
+    rows = stage_events(work, source, schema, required, carried) + source.malformed.count
+    codes = {side.role: side.assign_codes(work, notes) for side in sides.values()}
+    code_events(work, source, schema, carried, **codes)
+    dropped = drop_unusable(work, source, schema, settings, rows)
+    dropped |= drop_surplus(work, schema, carried, settings)
+    dropped = {reason: count for reason, count in dropped.items() if count}
+    if not work.count("events"):
+        raise TowerlineError(f"{source.name}: no usable rows ({listed(dropped)})")
+    decimals = _check_carried(work, source, carried, notes)
+    return Checked(sides, context, decimals, rows, dropped, notes)
+
+
+def listed(dropped: dict[str, int]) -> str:
+    return ", ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
+
+
+def _event_columns(schema: Schema) -> dict[str, str]:
+    """The columns that only the events can give, each with what the schema takes it for."""
+    columns = {
+        **dict.fromkeys(schema.context, "context"),
+        schema.user_id: "the user id",
+        schema.item_id: "the item id",
+        schema.timestamp: "the timestamp",
+        schema.order: "the order",
+        schema.event_type: "the event type",
+    }
+    return {name: role for name, role in columns.items() if name}
+
+
+def _check_carried(
+    work: Workspace, source: Source, carried: Carried, notes: list[str]
+) -> dict[str, str]:
+    """Check the vectors among the events' features, and find each number's decimal mark."""
+    decimals = {}
+    for key, (name, kind) in carried.items():
+        if kind == "vector":
+            shortest, longest = work.row(f"SELECT min(len({key})), max(len({key})) FROM events")
+            check_vector_lengths(shortest, longest, name, source)
+        elif kind == "number":
+            sample = work.table(
+                f"SELECT * FROM (SELECT DISTINCT {key} FROM events WHERE {key} IS NOT NULL) "
+                f"ORDER BY hash({key}) LIMIT {_NUMBERS_SAMPLED}"
+            )
+            text = flat(sample[0]).cast(pa.string())
+            decimals[key] = decimal_of(text, name, source)
+            unread = text.filter(read_numbers(text, decimals[key]).is_null())
+            note_unread_numbers(unread, name, notes)
+    return decimals

@@ -1,0 +1,135 @@
+"""Writing one view of a log: all its events, or those before the test slice."""
+
+import glob
+import hashlib
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from towerline.data.checking import Checked
+from towerline.data.entities import Entities
+from towerline.data.log import EVENTS, TABLES
+from towerline.data.measuring import count_event_types, digest, filled, measure_column
+from towerline.data.profile import ColumnProfile, Profile
+from towerline.data.split import TEST
+from towerline.data.values import ARROW_TYPES, flat
+from towerline.data.workspace import Workspace
+from towerline.schema import ITEM, SLICE, USER, WEIGHT, Schema
+
+
+class ViewWriter:
+    """Takes the sorted events batch by batch, and keeps those up to `last_slice`."""
+
+    def __init__(
+        self, work: Workspace, folder: Path, schema: Schema, checked: Checked, last_slice: int
+    ) -> None:
+        self.work, self.folder, self.schema = work, folder, schema
+        self.checked, self.last_slice = checked, last_slice
+        self.rows = f"(SELECT * FROM sliced WHERE slice <= {last_slice})"
+        self.sizes = np.zeros(TEST + 1, np.int64)
+        self.renumbered: dict[str, np.ndarray] = {}
+        self.columns: dict[str, ColumnProfile] = {}
+        self.digests: list[object] = [schema.model_dump_json(exclude={"files", "description"})]
+        self.pairs, self.open_pairs = 0, np.empty(0, np.int64)
+        self.file: pq.ParquetWriter | None = None
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def write_table(self, key: str, first_slice: np.ndarray) -> None:
+        """Write the users or items that are in a given table or in this view's events."""
+        side = self.checked.sides[key]
+        kept = side.table_rows.is_valid().to_numpy(zero_copy_only=False)
+        kept |= first_slice <= self.last_slice
+        self.renumbered[key] = np.cumsum(kept, dtype=np.int32) - 1
+        columns = self._latest_features(side, np.flatnonzero(kept)) if side.from_events else {}
+        if side.table is not None:
+            given = side.table.drop_columns(side.id_name)
+            rows = side.table_rows.filter(kept)
+            columns |= {name: flat(given[name]).take(rows) for name in given.column_names}
+        typed = {name: _typed(columns[name], kind) for name, kind in side.features.items()}
+        table = pa.table({key: side.ids.filter(kept), **typed})
+        pq.write_table(table, self.folder / TABLES[key], use_dictionary=False)
+        names = [f"c{number}" for number in range(table.num_columns)]
+        with self.work.using(written=table.rename_columns(names)):
+            self.digests.append(digest(self.work, "written", names))
+            for column, (name, kind) in zip(names[1:], side.features.items(), strict=True):
+                measured = measure_column(self.work, "written", column, kind)
+                self.columns[f"{side.side}.{name}"] = measured
+
+    def _latest_features(self, side: Entities, codes: np.ndarray) -> dict[str, pa.Array]:
+        """Features that the events carry: each id's most recent value that is not empty."""
+        latest = ", ".join(
+            f"arg_max({key}, (t, pair, {key})) FILTER ({filled(key, side.features[name])}) AS {key}"
+            for key, name in side.from_events.items()
+        )
+        found = self.work.table(f"SELECT {side.code} AS code, {latest} FROM {self.rows} GROUP BY 1")
+        found = found.take(pc.index_in(pa.array(codes, pa.int32()), flat(found["code"])))
+        return {
+            name: self.checked.final(flat(found[key]), key)
+            for key, name in side.from_events.items()
+        }
+
+    def write_events(self, batch: pa.Table) -> None:
+        if self.last_slice < TEST:
+            batch = batch.filter(pc.less_equal(batch[SLICE], self.last_slice))
+        if not len(batch):
+            return
+        users, items = (self.renumbered[key][batch[key].to_numpy()] for key in (USER, ITEM))
+        batch = batch.set_column(0, USER, [users]).set_column(1, ITEM, [items])
+        self.sizes += np.bincount(batch[SLICE].to_numpy(), minlength=TEST + 1)
+        self._count_pairs(users, items)
+        if self.file is None:
+            self.file = pq.ParquetWriter(
+                self.folder / EVENTS,
+                batch.schema,
+                use_dictionary=[WEIGHT, SLICE, *self.schema.context],
+                write_statistics=False,
+            )
+        self.file.write_table(batch)
+
+    def _count_pairs(self, users: np.ndarray, items: np.ndarray) -> None:
+        """Count distinct pairs. The last user's stay open, as their events may go on."""
+        pairs = np.sort(np.concatenate([self.open_pairs, users.astype(np.int64) << 32 | items]))
+        pairs = pairs[np.concatenate([[True], pairs[1:] != pairs[:-1]])]
+        self.pairs += len(pairs) - len(self.open_pairs)
+        self.open_pairs = pairs[pairs >> 32 == users[-1]]
+
+    def finish(self) -> Profile:
+        assert self.file is not None, "training is never empty"
+        self.file.close()
+        self._measure_events()
+        events = int(self.sizes.sum())
+        first = last = None
+        if self.schema.timestamp:
+            first, last = self.work.row(f"SELECT min(t), max(t) FROM {self.rows}")
+        return Profile(
+            rows=events,
+            events=events,
+            users=self.renumbered[USER][-1] + 1,
+            items=self.renumbered[ITEM][-1] + 1,
+            first_time=first,
+            last_time=last,
+            repeat_share=1 - self.pairs / events,
+            event_types=count_event_types(self.work, self.rows),
+            columns=self.columns,
+            fingerprint=hashlib.sha256(repr(self.digests).encode()).hexdigest()[:32],
+        )
+
+    def _measure_events(self) -> None:
+        """Read the file back, which also proves that it is whole."""
+        context = self.checked.context
+        self.work.rows("SET VARIABLE path = ?", glob.escape(str(self.folder / EVENTS)))
+        rows = (
+            "read_parquet(getvariable('path'), hive_partitioning = false) "
+            f"AS written({', '.join(['u', 'i', 't', 'w', 'slice', *context])})"
+        )
+        for key, (name, kind) in context.items():
+            self.columns[f"context.{name}"] = measure_column(self.work, rows, key, kind)
+        self.digests.append(digest(self.work, rows, ["u", "i", "t", "w", *context]))
+
+
+def _typed(column: pa.Array, kind: str) -> pa.Array:
+    column = column.cast(ARROW_TYPES[kind])
+    return column.fill_null(pa.scalar([], column.type)) if kind == "categories" else column
