@@ -1,0 +1,144 @@
+"""`towerline run`: the whole pipeline on this machine."""
+
+import json
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from towerline.cli import options
+from towerline.cli.options import DEFAULT_ROOT, err, load_request, out
+from towerline.config import Settings
+from towerline.errors import TowerlineError
+from towerline.platforms.dag import Request, load_pipeline
+from towerline.registry import Registry, is_remote, new_id
+from towerline.steps import REFUSED
+
+if TYPE_CHECKING:
+    from towerline.evaluation.record import RunRecord
+
+
+class Seen(StrEnum):
+    exclude = "exclude"
+    allow = "allow"
+
+
+_SEEN_HELP = "Whether lists may hold items that the user already had. By default, repeats decide."
+
+
+def run(
+    schema: options.SchemaFile = None,
+    events: options.Events = None,
+    users: options.Users = None,
+    items: options.Items = None,
+    root: options.Root = DEFAULT_ROOT,
+    seen: Annotated[Seen | None, typer.Option(help=_SEEN_HELP)] = None,
+    config: options.ConfigFile = None,
+    overrides: options.Overrides = None,
+    pipeline: options.PipelineFile = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Train, evaluate and publish a model here. With no data, use a generated example shop.
+
+    Exits with 0 when the model went live or nothing had changed, 3 when the model was refused,
+    and 1 when a step failed.
+    """
+    settings = Settings.load(config, [*(overrides or ()), *([f"seen={seen}"] if seen else ())])
+    registry = Registry(root)
+    request = load_request(schema, events, users, items, root, settings)
+    request = replace(request, root=registry.storage.uri(), run_id=new_id())
+    record, failure = _execute(request, pipeline, registry)
+    shown = _run_with_figures(registry, record)
+    if as_json:
+        print(json.dumps(_result(registry, record, shown)))
+    if failure:
+        raise TowerlineError(failure)
+    _print_closing(registry, record, shown, as_json)
+    if record.outcome == "refused":
+        raise typer.Exit(REFUSED)
+
+
+def _execute(request: Request, file: Path | None, registry: Registry) -> tuple["RunRecord", str]:
+    """Run the DAG. Returns its record, and the cause if a step failed."""
+    from towerline.cli.progress import StepDisplay
+    from towerline.platforms import local
+    from towerline.steps.run import Run
+
+    pipeline = load_pipeline(file=file)
+    folder = f"runs/{request.run_id}"
+    # The first write finds a root that cannot be used, before any work is done.
+    Run(request.root, request.run_id).update()
+    # Artifacts can be large, and the system's temporary folder is often small.
+    beside_root = None if is_remote(request.root) else Path(registry.storage.uri(folder))
+    with TemporaryDirectory(prefix="artifacts-", dir=beside_root) as scratch:
+        logs = (beside_root or Path(scratch)) / "logs"
+        try:
+            with StepDisplay(err, logs) as display, local.output_to(display):
+                succeeded = local.execute(pipeline, request.parameters(), Path(scratch))
+        except KeyboardInterrupt:
+            Run(request.root, request.run_id).end("failed", "interrupted")
+            raise
+        finally:
+            for log in [] if beside_root else logs.iterdir():
+                registry.storage.upload(log, f"{folder}/logs/{log.name}")
+    ended = Run(request.root, request.run_id)
+    if succeeded or ended.record.outcome == "refused":
+        return ended.record, ""
+    if ended.record.outcome == "running":
+        ended.end("failed", display.cause)
+    log = registry.storage.uri(f"{folder}/logs/{display.step}.log")
+    return ended.record, f"{display.cause}\nThe step's log is {log}"
+
+
+def _run_with_figures(registry: Registry, record: "RunRecord") -> "RunRecord":
+    """A run that was skipped has no figures of its own, so it shows the live model's."""
+    from towerline.steps.plan import version_record
+
+    if record.outcome == "skipped" and record.live_version and not record.evaluation:
+        return version_record(registry, record.live_version)
+    return record
+
+
+def _report(registry: Registry, record: "RunRecord") -> str | None:
+    return registry.storage.uri(f"runs/{record.id}/report.html") if record.evaluation else None
+
+
+def _result(registry: Registry, record: "RunRecord", shown: "RunRecord") -> dict:
+    return {
+        "run": record.id,
+        "outcome": record.outcome,
+        "promoted": record.outcome == "promoted",
+        "reason": record.why,
+        "version": record.version,
+        "live": registry.live_id(),
+        "metrics": shown.evaluation.metrics if shown.evaluation else {},
+        "baselines": shown.evaluation.baselines if shown.evaluation else {},
+        "training": record.training,
+        "seconds": record.seconds,
+        "peak_memory_mb": record.peak_memory_mb,
+        "report": _report(registry, shown),
+    }
+
+
+def _print_closing(
+    registry: Registry, record: "RunRecord", shown: "RunRecord", as_json: bool
+) -> None:
+    from towerline.evaluation import figures_table
+
+    console, uri = err if as_json else out, registry.storage.uri
+    if shown.evaluation and shown.evaluation.metrics:
+        console.print(figures_table(shown.evaluation))
+    style = {"promoted": "green", "refused": "red"}.get(record.outcome, "yellow")
+    console.print(f"{record.label.capitalize()}. {record.why}", style=style)
+    live = registry.live_id()
+    places = {
+        "Live model": uri(f"versions/{live}") if live else None,
+        "Report": _report(registry, shown),
+        "Logs": uri(f"runs/{record.id}/logs"),
+    }
+    for name, place in places.items():
+        if place:
+            console.print(f"{name:<11}{place}", soft_wrap=True)

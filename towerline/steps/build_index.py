@@ -1,0 +1,27 @@
+"""The step that makes a trained model searchable."""
+
+from pathlib import Path
+
+from towerline.data import EventLog
+from towerline.retrieval import Retriever
+from towerline.steps.plan import Plan
+from towerline.steps.run import step
+
+
+def build_index(*, plan: Path, data: Path, model: Path, evaluated: Path) -> None:
+    """Build the Retriever that is evaluated, from everything but the test events."""
+    planned = Plan.load(plan)
+    with step("build_index", planned.root, planned.run_id) as run:
+        from towerline.model import Recommender
+
+        log = EventLog(data).before_test()
+        retriever = Retriever.build(Recommender.load(model), log, planned.settings)
+        retriever.save(evaluated)
+        run.summary = describe_index(retriever)
+
+
+def describe_index(retriever: Retriever) -> str:
+    report, items = retriever.index_report, f"{len(retriever.item_ids):,} items"
+    if report.structure == "Flat":
+        return f"exact search of {items}"
+    return f"{report.structure} of {items}, recall {report.recall:.3f}"

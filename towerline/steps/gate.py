@@ -1,0 +1,17 @@
+"""The step that stops a run whose model was refused."""
+
+from pathlib import Path
+
+from towerline.evaluation.record import Verdict
+from towerline.steps.plan import Plan
+from towerline.steps.run import refuse, step
+
+
+def gate(*, plan: Path, verdict: Path) -> None:
+    """Exit with status 3 unless the verdict lets the new model go live."""
+    planned = Plan.load(plan)
+    with step("gate", planned.root, planned.run_id) as run:
+        decision = Verdict.model_validate_json(verdict.read_bytes())
+        if not decision.promote:
+            refuse("gate", decision.reason)
+        run.summary = decision.status

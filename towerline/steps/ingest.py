@@ -1,0 +1,139 @@
+"""The first step: read and check the data, and decide how the run relates to earlier ones."""
+
+import json
+import logging
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import towerline
+from towerline import data as datasets
+from towerline.config import Settings
+from towerline.data import EventLog, Profile, Split
+from towerline.errors import TowerlineError
+from towerline.registry import Lineage, Version, fetch_input, new_id
+from towerline.schema import Schema
+from towerline.steps.plan import Plan, recipe, version_record, write_text
+from towerline.steps.run import Run, step
+
+logger = logging.getLogger(__name__)
+
+EXAMPLE = "generated example shop"
+
+
+def ingest(
+    *,
+    root: str,
+    plan: Path,
+    data: Path,
+    profile: Path,
+    schema: str = "",
+    events: str = "",
+    users: str = "",
+    items: str = "",
+    settings: str = "{}",
+    run_id: str = "",
+) -> bool:
+    """Write the checked events, their profile and the run's plan; say if there is work to do.
+
+    `schema` and `settings` are JSON text. With no `events`, the example shop is generated.
+    """
+    with step("ingest", root, run_id or new_id()) as run, TemporaryDirectory() as scratch:
+        run.update(source=events or EXAMPLE)
+        chosen = Settings.checked(_parsed(settings, "settings"), "settings")
+        live = run.registry.live()
+        sources = _sources(schema, events, users, items, Path(scratch))
+        log = datasets.ingest(*sources, settings=chosen, into=data)
+        decided = _plan(run, root, chosen, log, live)
+        decided.save(plan)
+        run.update(
+            live_version=decided.live,
+            settings=decided.lineage.settings,
+            profile=log.profile.model_dump(mode="json"),
+            drift=_drift(run, log, live),
+        )
+        write_text(profile, run.record.model_dump_json(indent=2, include={"profile", "drift"}))
+        run.summary = _summary(log, events)
+        same = chosen.retraining.skip_unchanged and _made_the_same_way(run, decided, live)
+        if same:
+            run.end("skipped", f"Data and settings are unchanged since version {same.id}.")
+    return not same
+
+
+def _parsed(text: str, name: str) -> object:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise TowerlineError(f"{name}: the pipeline parameter is not JSON: {error}") from None
+
+
+def _sources(schema: str, events: str, users: str, items: str, scratch: Path) -> tuple:
+    """The schema, and local paths of the three tables."""
+    if not (schema or events or users or items):
+        from towerline.data.example import write_example
+
+        example = write_example(scratch)
+        return Schema.load(example.schema), example.events, example.users, example.items
+    if not (schema and events):
+        raise TowerlineError("the pipeline parameters 'schema' and 'events' are both needed")
+    checked = Schema.checked(_parsed(schema, "schema"), "schema")
+    tables = {"events": events, "users": users, "items": items}
+    paths = [fetch_input(uri, scratch / name) if uri else None for name, uri in tables.items()]
+    return checked, *paths
+
+
+def _plan(run: Run, root: str, settings: Settings, log: EventLog, live: Version | None) -> Plan:
+    lineage = Lineage(
+        run=run.record.id,
+        started=run.record.started,
+        code_version=towerline.__version__,
+        data_fingerprint=log.profile.fingerprint,
+        data_schema=log.schema.model_dump(mode="json"),
+        settings=settings.model_dump(mode="json", exclude={"platform"}),
+        split=log.split.model_dump(mode="json"),
+    )
+    if live is None:
+        return Plan(root=root, settings=settings, lineage=lineage)
+    obstacle = _obstacle_to_comparing(log, lineage, live.lineage)
+    if obstacle:
+        logger.warning("%s, so training starts cold and is compared with baselines only", obstacle)
+    elif any(lineage.settings[s] != live.lineage.settings[s] for s in ("model", "features")):
+        logger.info("model settings differ from the live version's, so training starts cold")
+    elif settings.retraining.warm_start:
+        lineage = lineage.model_copy(update={"warm_start_from": live.id})
+    return Plan(
+        root=root, settings=settings, lineage=lineage, live=live.id, comparable=not obstacle
+    )
+
+
+def _obstacle_to_comparing(log: EventLog, today: Lineage, live: Lineage) -> str | None:
+    if today.data_schema != live.data_schema:
+        return "the schema differs from the live version's"
+    if not log.split.comparable_with(Split.model_validate(live.split)):
+        return "the live version was split differently and may have seen today's test events"
+    return None
+
+
+def _drift(run: Run, log: EventLog, live: Version | None) -> list:
+    if live is None:
+        return []
+    earlier = Profile.model_validate(version_record(run.registry, live.id).profile)
+    return [change.model_dump(mode="json") for change in datasets.drift(log.profile, earlier)]
+
+
+def _made_the_same_way(run: Run, plan: Plan, live: Version | None) -> Version | None:
+    """The newest version counts too: else the next run would undo a rollback by remaking it."""
+    if live is None:
+        return None
+    for version in (live, run.registry.newest()):
+        if version and recipe(version.lineage) == recipe(plan.lineage):
+            return version
+    return None
+
+
+def _summary(log: EventLog, events: str) -> str:
+    profile = log.profile
+    seen = "allowed" if log.seen == "allow" else "excluded"
+    counts = f"{profile.events:,} events, {profile.users:,} users, {profile.items:,} items"
+    origin = [] if events else [EXAMPLE]
+    dropped = [f"{rows:,} rows dropped ({why})" for why, rows in profile.dropped.items() if rows]
+    return "; ".join([*origin, counts, *dropped, f"seen items {seen}", *profile.notes])

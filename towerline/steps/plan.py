@@ -1,0 +1,71 @@
+"""What ingest decides for the rest of a run, and how the run relates to the live version."""
+
+import hashlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from pydantic import BaseModel
+
+from towerline.config import Settings
+from towerline.errors import TowerlineError
+from towerline.evaluation.record import RunRecord
+from towerline.registry import Lineage, Registry
+
+if TYPE_CHECKING:
+    from towerline.retrieval import Retriever
+
+
+class Plan(BaseModel):
+    """Fixed at ingest, so a promotion during the run cannot change what later steps compare."""
+
+    root: str
+    settings: Settings
+    lineage: Lineage
+    live: str | None = None
+    """The version that was live when the run started."""
+    comparable: bool = False
+    """Whether the live version can be scored on today's test events, having seen none of them."""
+
+    @classmethod
+    def load(cls, file: Path) -> Self:
+        try:
+            return cls.model_validate_json(file.read_bytes())
+        except (OSError, ValueError) as error:
+            raise SystemExit(f"{file}: expected the plan that ingest writes") from error
+
+    def save(self, file: Path) -> None:
+        write_text(file, self.model_dump_json(indent=2))
+
+    @property
+    def run_id(self) -> str:
+        return self.lineage.run
+
+    @property
+    def training_key(self) -> str:
+        """Equal for two runs that would train the same model, so one may resume the other."""
+        inputs = repr((recipe(self.lineage), self.lineage.warm_start_from))
+        return hashlib.sha256(inputs.encode()).hexdigest()[:32]
+
+    def live_model(self, registry: Registry) -> "Retriever":
+        """The live version's evaluated model. Its serving model has seen some test events."""
+        from towerline.retrieval import Retriever
+
+        if not (self.live and self.comparable):
+            raise TowerlineError("the plan has no live version that is blind to the test events")
+        return Retriever.load(registry.fetch(self.live, "evaluated"))
+
+
+def recipe(lineage: Lineage) -> tuple:
+    """Everything that decides what a run makes."""
+    settings = {name: value for name, value in lineage.settings.items() if name != "retraining"}
+    return lineage.data_fingerprint, lineage.data_schema, settings, lineage.code_version
+
+
+def version_record(registry: Registry, version: str) -> RunRecord:
+    """The record that was stored with a version."""
+    return RunRecord.from_json(registry.fetch(version, "record.json").read_bytes())
+
+
+def write_text(file: Path, text: str) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(text, encoding="utf-8")

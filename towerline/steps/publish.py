@@ -1,0 +1,56 @@
+"""The step that stores a version and makes it live."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from towerline.registry import Lineage
+from towerline.retrieval import Retriever
+from towerline.steps.plan import Plan, write_text
+from towerline.steps.run import Run, refuse, step
+from towerline.steps.soundness import fault_of
+
+
+def publish(*, plan: Path, evaluated: Path, serving: Path, report: Path) -> list[str]:
+    """Check the refreshed model and publish both models. Returns the shards to score in bulk."""
+    planned = Plan.load(plan)
+    with step("publish", planned.root, planned.run_id) as run:
+        if not (run.record.verdict and run.record.verdict.promote):
+            refuse("publish", "The model has not passed the gate.")
+        if fault := fault_of(Retriever.load(serving), Retriever.load(evaluated), planned.settings):
+            run.end("refused", fault)
+            run.report()
+            refuse("publish", fault)
+        went_live = _store(run, planned, {"evaluated": evaluated, "serving": serving}, report)
+        run.update(version=planned.run_id)
+        if went_live:
+            run.keep("report.html", report.read_text(encoding="utf-8"))
+            run.end("promoted")
+            run.summary = f"version {planned.run_id} is live"
+        else:
+            run.end(
+                "published", "A run that read later data went live first; this version is kept."
+            )
+            write_text(report, run.report())
+            run.summary = f"version {planned.run_id} is kept, and is not live"
+    bulk = planned.settings.bulk
+    wanted = bulk.enabled and run.record.outcome == "promoted"
+    return [str(shard) for shard in range(bulk.shards)] if wanted else []
+
+
+def _store(run: Run, plan: Plan, models: dict[str, Path], report: Path) -> bool:
+    """Publish the models with the record and report as they will read once that has happened."""
+    record = run.record.model_copy(update={"outcome": "promoted", "version": plan.run_id})
+    write_text(report, run.draw(record))
+    with TemporaryDirectory() as scratch:
+        record_file = Path(scratch) / "record.json"
+        write_text(record_file, record.model_dump_json(indent=2))
+        parts = models | {"record.json": record_file, "report.html": report}
+        return run.registry.publish(plan.run_id, parts, _lineage(run, plan))
+
+
+def _lineage(run: Run, plan: Plan) -> Lineage:
+    record = run.record
+    assert record.evaluation and record.verdict
+    warm = plan.lineage.warm_start_from if record.training.get("warm_start") else None
+    learned = {"figures": record.evaluation.metrics, "status": record.verdict.status}
+    return plan.lineage.model_copy(update=learned | {"warm_start_from": warm})

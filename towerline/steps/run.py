@@ -1,0 +1,132 @@
+"""What every step shares: plain log lines, the run's record under the root, and how it fails."""
+
+import logging
+import resource
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any, NoReturn
+
+from towerline.errors import TowerlineError
+from towerline.evaluation.history import read_records, write_index
+from towerline.evaluation.record import Outcome, RunRecord
+from towerline.registry import Registry
+from towerline.steps import REFUSED, STARTED
+
+logger = logging.getLogger(__name__)
+
+_RUNS_IN_TREND = 60
+
+
+class Run:
+    """A run's record, kept under the root so that it outlives a failed or refused run."""
+
+    def __init__(self, root: str, run_id: str, *, writes: bool = True) -> None:
+        """`writes` is False where several processes run one step, for all but one of them."""
+        self.registry = Registry(root)
+        self.summary = ""
+        self._writes = writes
+        stored = self.registry.read_run(run_id)
+        self.record = (
+            RunRecord.from_json(stored) if stored else RunRecord(id=run_id, started=_now())
+        )
+
+    def update(self, **changes: Any) -> None:
+        self.record = self.record.model_copy(update=changes)
+        self.keep("record.json", self.record.model_dump_json(indent=2))
+
+    def keep(self, name: str, text: str) -> None:
+        """Store a file in the run's folder."""
+        if self._writes:
+            self.registry.write_run(self.record.id, name, text.encode())
+
+    def end(self, outcome: Outcome, reason: str = "") -> None:
+        """Record how the run ended, and list it on the root's page of runs."""
+        self.update(outcome=outcome, reason=reason, finished=_now())
+        if self._writes:
+            write_index(self.registry)
+
+    def draw(self, record: RunRecord) -> str:
+        """The HTML report of `record`, set beside the root's earlier runs."""
+        from towerline.evaluation import html_report
+
+        earlier = read_records(self.registry, _RUNS_IN_TREND)
+        return html_report(record, [other for other in earlier if other.id != record.id])
+
+    def report(self) -> str:
+        """Draw the run as it now stands, and keep the page in its folder."""
+        page = self.draw(self.record)
+        self.keep("report.html", page)
+        return page
+
+
+@contextmanager
+def step(name: str, root: str, run_id: str, *, writes: bool = True) -> Iterator[Run]:
+    """Time a step and record how it ends. Any error becomes one line and exit status 1."""
+    _log_plainly()
+    logger.info("%s started", name)
+    run = None
+    # Pre-emption and cancelling arrive as SIGTERM, which would otherwise leave no record.
+    earlier_handler = signal.signal(signal.SIGTERM, _stop)
+    try:
+        run = Run(root, run_id, writes=writes)
+        if run.record.outcome == "failed":  # this is a retry
+            run.update(outcome="running", reason="", finished=None)
+        run.update(step=name)
+        yield run
+        seconds, megabytes = round(time.perf_counter() - STARTED, 2), _peak_megabytes()
+        run.update(
+            seconds=run.record.seconds | {name: seconds},
+            peak_memory_mb=run.record.peak_memory_mb | {name: megabytes},
+        )
+    except Exception as error:
+        cause = _cause(error)
+        logger.info("%s failed: %s", name, cause)
+        if run and run.record.outcome == "running":
+            run.end("failed", cause)
+        raise SystemExit(1) from None
+    finally:
+        signal.signal(signal.SIGTERM, earlier_handler)
+    logger.info("%s finished in %.1f s and %d MB: %s", name, seconds, megabytes, run.summary)
+
+
+def refuse(name: str, reason: str) -> NoReturn:
+    """Fail the step, so that the platform's alerts fire."""
+    logger.info("%s refused: %s", name, reason)
+    raise SystemExit(REFUSED)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, TowerlineError):
+        return str(error)
+    logger.info("an unexpected error", exc_info=error)
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:1000]}"
+
+
+def _stop(*_: object) -> NoReturn:
+    raise TowerlineError("stopped from outside: cancelled or pre-empted")
+
+
+class _PlainFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return ("warning: " if record.levelno >= logging.WARNING else "") + super().format(record)
+
+
+def _log_plainly() -> None:
+    handler = logging.StreamHandler(sys.stdout)
+    handler.setFormatter(_PlainFormatter())
+    library = logging.getLogger("towerline")
+    library.handlers, library.propagate = [handler], False
+    library.setLevel(logging.INFO)
+
+
+def _peak_megabytes() -> float:
+    unit = 2**20 if sys.platform == "darwin" else 2**10
+    return float(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // unit)
+
+
+def _now() -> datetime:
+    return datetime.now(UTC)

@@ -1,0 +1,25 @@
+"""The optional step that writes every user's list under the root."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from towerline.retrieval import Retriever
+from towerline.retrieval.bulk import write_lists
+from towerline.steps.plan import Plan
+from towerline.steps.run import step
+
+
+def score_in_bulk(*, plan: Path, serving: Path, shard: int) -> None:
+    """Write one shard of the users' lists to ROOT/lists/VERSION/."""
+    planned = Plan.load(plan)
+    bulk = planned.settings.bulk
+    with (
+        step("score_in_bulk", planned.root, planned.run_id, writes=shard == 0) as run,
+        TemporaryDirectory() as scratch,
+    ):
+        # The name holds the number of shards, so a reader can tell when all have arrived.
+        file = Path(scratch) / f"part-{shard:05}-of-{bulk.shards:05}.{bulk.format}"
+        rows = write_lists(Retriever.load(serving), file, bulk.k, shard=shard, shards=bulk.shards)
+        key = f"lists/{planned.run_id}/{file.name}"
+        run.registry.storage.upload(file, key)
+        run.summary = f"{rows:,} rows in {run.registry.storage.uri(key)}"
