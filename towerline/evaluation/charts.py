@@ -39,7 +39,9 @@ def line_chart(
         return round(100 * (y_ticks[-1] - y) / (y_ticks[-1] - y_ticks[0]), 2)
 
     return LineChart(
-        lines={name: [(across(x), down(y)) for x, y in line] for name, line in finite.items() if line},
+        lines={
+            name: [(across(x), down(y)) for x, y in line] for name, line in finite.items() if line
+        },
         x_ticks=[(across(x), label) for x, label in x_labels.items()],
         y_ticks=[(down(y), f"{y:g}") for y in y_ticks],
     )

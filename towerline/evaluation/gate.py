@@ -75,7 +75,7 @@ def _no_collapse(today: Evaluation, record: Evaluation, gate: GateSettings) -> I
         ("input volume", today.input_events, record.input_events, "{:,} events"),
         ("index recall", today.index_recall, record.index_recall, "{:.3f}"),
     ]
-    # Figures from a handful of users are noise, and another split or seen rule asks another question.
+    # A handful of users give noise, and another split or seen rule asks another question.
     if min(today.users, record.users) >= gate.min_users and _task(today) == _task(record):
         pairs += [
             (name, today.metrics[key], record.metrics[key], form)

@@ -9,7 +9,6 @@ from scipy.sparse import csr_array
 
 from towerline.config import Settings
 from towerline.data import ITEM, EventLog
-from towerline.errors import TowerlineError
 from towerline.evaluation.baselines import baseline_lists
 from towerline.evaluation.examples import ItemNames, item_examples, user_examples
 from towerline.evaluation.holdout import ROW, Holdout, sample
@@ -39,8 +38,6 @@ def evaluate(
     Both retrievers must have been built on `log.before_test()`. Users and items that they do not
     know stay in: such users get what serving would give them, and such items are misses.
     """
-    if not all(np.isfinite(v).all() for v in (retriever.user_vectors, retriever.item_vectors)):
-        raise TowerlineError("the model's vectors are not finite: its training diverged")
     options, seed = settings.evaluation, settings.seed
     holdout = Holdout.of(log, retriever.seen == "exclude", options.max_users, seed)
     found: dict[str, Any] = {

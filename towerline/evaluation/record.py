@@ -1,18 +1,19 @@
 """The record of one run: what `towerline runs` shows and what the report is drawn from."""
 
-import json
 from datetime import datetime
 from typing import Any, Literal, Self
 
+from pydantic import BaseModel, ValidationError
+
 from towerline.errors import TowerlineError
-from towerline.evaluation.results import Evaluation, Result
+from towerline.evaluation.results import HEADLINE, Evaluation
 
 FORMAT = 1
 
 Outcome = Literal["running", "promoted", "published", "refused", "skipped", "failed"]
 
 
-class Check(Result):
+class Check(BaseModel, frozen=True):
     """One thing that the gate looked at."""
 
     name: str
@@ -20,17 +21,20 @@ class Check(Result):
     finding: str
 
 
-class Verdict(Result):
+class Verdict(BaseModel, frozen=True):
     promote: bool
     status: Literal["passed", "below baseline", "unevaluated", "overridden", "refused"]
     reason: str
     checks: list[Check] = []
 
 
-class RunRecord(Result):
+class _Stamp(BaseModel, frozen=True):
+    format: int = FORMAT
+
+
+class RunRecord(_Stamp, frozen=True):
     """Everything but the id and the start is optional, since a run can end at any step."""
 
-    format: int = FORMAT
     id: str
     started: datetime
     finished: datetime | None = None
@@ -57,14 +61,16 @@ class RunRecord(Result):
     settings: dict[str, Any] = {}
 
     @classmethod
-    def from_json(cls, text: str | bytes) -> Self:
-        values = json.loads(text)
-        if values.get("format", FORMAT) > FORMAT:
-            raise TowerlineError(
-                f"run {values.get('id')} is recorded in format {values['format']}, and this "
-                f"Towerline reads up to format {FORMAT}: upgrade it"
-            )
-        return cls.model_validate(values)
+    def from_json(cls, text: str | bytes, name: str = "a run") -> Self:
+        try:
+            if (found := _Stamp.model_validate_json(text).format) <= FORMAT:
+                return cls.model_validate_json(text)
+        except ValidationError:
+            raise TowerlineError(f"the record of {name} is damaged") from None
+        raise TowerlineError(
+            f"the record of {name} has format {found}, and this Towerline reads up to {FORMAT}: "
+            "upgrade Towerline"
+        )
 
     @property
     def why(self) -> str:
@@ -79,3 +85,8 @@ class RunRecord(Result):
         if self.outcome == "failed" and self.step:
             return f"failed in {self.step}"
         return self.outcome
+
+    @property
+    def headline(self) -> float | None:
+        """The model's NDCG@10, if the run got as far as measuring it."""
+        return self.evaluation.metrics.get(HEADLINE) if self.evaluation else None

@@ -127,5 +127,9 @@ class Evaluation(Result):
         return max(self.baselines, key=lambda name: self.baselines[name][HEADLINE], default=None)
 
     @property
+    def baseline_headline(self) -> float | None:
+        return max((figures[HEADLINE] for figures in self.baselines.values()), default=None)
+
+    @property
     def index_recall(self) -> float | None:
         return self.index.get("recall")

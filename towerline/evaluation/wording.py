@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
+from towerline.evaluation.record import RunRecord
 from towerline.evaluation.results import COVERAGE, HEADLINE, HEADLINE_K, Difference, Evaluation
 
 _MEASURES = {"ndcg": "NDCG", "mrr": "MRR", "hit_rate": "Hit rate"}
@@ -63,3 +64,51 @@ def flattened(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[prefix + key] = value
     return flat
+
+
+def plain(value: Any) -> str:
+    """Any stored value, as a reader would write it."""
+    if value is None:
+        return "none"
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return str(value)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def title(run: RunRecord) -> str:
+    """The outcome as a headline. The evaluate step's report is written before the run ends."""
+    if run.verdict and not run.verdict.promote:
+        return "Refused by the gate"
+    if run.verdict and run.outcome in ("running", "promoted"):
+        text = "Went live" if run.outcome == "promoted" else "Cleared to go live"
+        return text if run.verdict.status == "passed" else f"{text} ({run.verdict.status})"
+    return "Published, but not live" if run.outcome == "published" else capitalised(run.label)
+
+
+def tone(run: RunRecord) -> str:
+    """How an outcome is coloured: good, wary, bad or idle."""
+    if run.outcome in ("refused", "failed") or (run.verdict and not run.verdict.promote):
+        return "bad"
+    if run.outcome == "skipped" or not run.verdict:
+        return "idle"
+    return "wary" if run.outcome == "published" or run.verdict.status != "passed" else "good"
+
+
+def day(epoch_seconds: int | None) -> str | None:
+    return (
+        None if epoch_seconds is None else f"{datetime.fromtimestamp(epoch_seconds, UTC):%Y-%m-%d}"
+    )

@@ -1,0 +1,42 @@
+"""The records of all runs under a root."""
+
+import logging
+from concurrent.futures import ThreadPoolExecutor
+
+from towerline.errors import TowerlineError
+from towerline.evaluation.record import RunRecord
+from towerline.registry import Registry
+
+logger = logging.getLogger(__name__)
+
+INDEX_RUNS = 500
+
+
+def read_record(registry: Registry, run_id: str) -> RunRecord:
+    stored = registry.read_run(run_id)
+    if stored is None:
+        raise TowerlineError(f"run {run_id} has no record")
+    return RunRecord.from_json(stored, f"run {run_id}")
+
+
+def read_records(registry: Registry, limit: int) -> list[RunRecord]:
+    """The latest runs, oldest first. One unreadable record does not hide the others."""
+
+    def read(run_id: str) -> RunRecord | None:
+        try:
+            return read_record(registry, run_id)
+        except TowerlineError as error:
+            logger.warning("%s", error)
+            return None
+
+    with ThreadPoolExecutor(8) as pool:
+        return [record for record in pool.map(read, registry.run_ids()[-limit:]) if record]
+
+
+def write_index(registry: Registry) -> str:
+    """Write the page that links the reports, and return its location."""
+    from towerline.evaluation.report import index_page
+
+    key = "runs/index.html"
+    registry.storage.write(key, index_page(read_records(registry, INDEX_RUNS)).encode())
+    return registry.storage.uri(key)
