@@ -71,7 +71,7 @@ def check_inputs(
     rows = stage_events(work, source, schema, required, carried) + source.malformed.count
     codes = {side.role: side.assign_codes(work, notes) for side in sides.values()}
     code_events(work, source, schema, carried, **codes)
-    dropped = drop_unusable(work, source, schema, settings, rows)
+    dropped = drop_unusable(work, source, schema, settings, rows, notes)
     dropped |= drop_surplus(work, schema, carried, settings)
     dropped = {reason: count for reason, count in dropped.items() if count}
     if not work.count("events"):

@@ -4,6 +4,7 @@ import pyarrow as pa
 
 from towerline.config.data import DataSettings
 from towerline.data.entities import PRIME
+from towerline.data.header import spelling
 from towerline.data.source import Source
 from towerline.data.staging import Carried
 from towerline.data.times import DAY, order_expression, time_expression
@@ -25,38 +26,48 @@ def code_events(
     work: Workspace, source: Source, schema: Schema, carried: Carried, **codes: pa.Table
 ) -> None:
     """Make `events`, with u and i (codes), t (time), w (weight) and pair (a hash of u and i)."""
-    time, weight = "0::BIGINT", "1"
+    time = "0::BIGINT"
     if schema.timestamp:
         time = time_expression(work, source, schema.timestamp)
     elif schema.order:
         time = order_expression(work, source, schema.order)
-    if schema.event_weights:
-        work.rows("SET VARIABLE kinds = ?", list(schema.event_weights))
-        work.rows("SET VARIABLE weights = ?", [float(w) for w in schema.event_weights.values()])
-        weight = (
-            "getvariable('weights')[coalesce(list_position(getvariable('kinds'), kind), "
-            "list_position([lower(known) FOR known IN getvariable('kinds')], lower(kind)))]"
-        )
-    work.rows(
-        "CREATE TABLE weights AS "
-        f"SELECT kind, {weight}::FLOAT AS w, row_number() OVER ()::INT AS kind_code "
-        "FROM (SELECT DISTINCT kind FROM staged)"
-    )
-    with work.using(**codes):
+    with work.using(kinds=_weights(work, schema.event_weights), **codes):
+        work.rows("CREATE TABLE weights AS FROM kinds")
         work.rows(
-            "CREATE TABLE events AS SELECT * EXCLUDE (origin), "
-            f"CASE WHEN {' OR '.join(_FAULTS.values())} THEN origin END AS faulty "
-            "FROM (SELECT users.code AS u, items.code AS i, "
-            f"t, w, (users.hash * items.hash % {PRIME})::INT AS pair, kind_code, rest, origin"
-            f"{''.join(f', {key}' for key in carried)} "
-            f"FROM (SELECT *, {time} AS t, rowid AS origin FROM staged) AS rows "
-            "LEFT JOIN users ON user_id = users.written LEFT JOIN items ON item_id = items.written "
-            "JOIN weights ON rows.kind IS NOT DISTINCT FROM weights.kind)"
+            f"""
+            CREATE TABLE events AS SELECT
+                users.code AS u, items.code AS i, t, w, kind_code, rest,
+                (users.hash * items.hash % {PRIME})::INT AS pair,
+                if({" OR ".join(_FAULTS.values())}, origin, NULL) AS faulty, {", ".join(carried)}
+            FROM (SELECT *, {time} AS t, rowid::INT AS origin FROM staged) AS rows
+            JOIN weights ON rows.kind IS NOT DISTINCT FROM weights.kind
+            LEFT JOIN users ON user_id = users.written
+            LEFT JOIN items ON item_id = items.written
+            """
         )
+
+
+def _weights(work: Workspace, weights: dict[str, float]) -> pa.Table:
+    """The weight of each event type in `staged`, also where its case or spaces differ."""
+    kinds = [kind for (kind,) in work.rows("SELECT DISTINCT kind FROM staged")]
+    near = {spelling(kind): weight for kind, weight in weights.items() if kind[:1].isalpha()}
+    found = [weights.get(k, near.get(spelling(k or ""))) if weights else 1 for k in kinds]
+    return pa.table(
+        {
+            "kind": pa.array(kinds, pa.string()),
+            "w": pa.array(found, pa.float32()),
+            "kind_code": pa.array(range(len(kinds)), pa.int32()),
+        }
+    )
 
 
 def drop_unusable(
-    work: Workspace, source: Source, schema: Schema, settings: DataSettings, rows: int
+    work: Workspace,
+    source: Source,
+    schema: Schema,
+    settings: DataSettings,
+    rows: int,
+    notes: list[str],
 ) -> dict[str, int]:
     """Remove the rows that cannot be events, and count them by reason."""
     dropped = {MALFORMED: source.malformed.count}
@@ -85,6 +96,7 @@ def drop_unusable(
             f"{source.name}: {sum(unusable.values()):,} of {rows:,} rows are unusable: {reasons}. "
             f"{advice}, or raise data.max_unusable_share"
         )
+    notes += [f"A row with {reason}: {examples[reason][0]}." for reason in unusable]
     return dropped
 
 

@@ -14,6 +14,8 @@ from towerline.data.values import flat, id_text, staged_column
 from towerline.data.workspace import Workspace
 from towerline.errors import TowerlineError
 
+_FOOTER = r"(?i)^((grand )?totals?|sum|```):?$"
+
 
 def chunk_ids(chunk: Chunk, column: pa.Array, name: str) -> pa.Array:
     ids = id_text(column, name)
@@ -33,6 +35,14 @@ def read_table(
     written = flat(table[id_name])
     spellings, rows = pc.value_counts(written).flatten()
     ids = meant_ids(spellings, rows, id_name, notes).take(pc.index_in(written, spellings))
+    footer = pc.match_substring_regex(ids, _FOOTER)
+    # Where every other id has a digit, "Total" is no id.
+    if (
+        pc.any(footer).as_py()
+        and pc.all(pc.or_(footer, pc.match_substring_regex(ids, r"\d"))).as_py()
+    ):
+        notes.append(f"{source.name}: the row {ids.filter(footer)[0].as_py()!r} was left out.")
+        ids = pc.if_else(footer, None, ids)
     table = table.set_column(0, id_name, ids).filter(ids.is_valid())
     if not len(table):
         raise TowerlineError(f"{source.name}: no row has an id in column '{id_name}'")
