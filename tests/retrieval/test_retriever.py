@@ -1,0 +1,262 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.retrieval.shop import (
+    GARDEN,
+    GLUTTON_LACKS,
+    IDS,
+    LOOK_ALIKE_IDS,
+    MUSIC,
+    SCHEMA,
+    SETTINGS,
+    USERS,
+    event_table,
+    item_table,
+    user_table,
+)
+from towerline import Retriever, TowerlineError, ingest
+from towerline.retrieval import Event, Query
+from towerline.retrieval.scoring import Terms
+
+VARIED = [
+    "u20",
+    "nobody",
+    Query(user="u21", history=GARDEN[10:13]),
+    Query(history=MUSIC[10:12]),
+    Query(features={"country": "FR", "age": 21}),
+    Query(user="u20", context={"device": "laptop"}),
+]
+NEW_ITEMS = item_table()[20:22].assign(item=["new spade", "new flute"])
+
+
+def share_in(group, result):
+    return np.isin(result.items, group).mean()
+
+
+def test_known_users_get_unseen_items_of_their_own_taste(shop, retriever):
+    for user, group in {"u20": GARDEN, "u21": MUSIC}.items():
+        result = retriever.recommend(user)
+        assert result.personal
+        assert share_in(group, result) == 1
+        assert not shop.had(user) & set(result.items)
+        assert result.scores == sorted(result.scores, reverse=True)
+
+
+def test_scores_are_the_towers_plus_the_trend_plus_the_repeat_term(shop, retriever):
+    terms = Terms(towers=9, trend={"popular": 0.5}, repeat={"had": -2})
+    model = Retriever.build(retriever.recommender, shop.log, terms=terms)
+    result = model.recommend("u20", 100, seen="allow")
+    codes = model.item_ids.get_indexer(result.items)
+    user = model.user_vectors[model.user_ids.get_loc("u20"), :-1]
+    assert np.linalg.norm(user) == pytest.approx(9, abs=0.01)
+    wanted = model.recommender.encode_items()[codes] @ user + model.scoring.item_bias[codes]
+    wanted -= 2 * np.isin(result.items, list(shop.had("u20")))
+    assert result.scores == pytest.approx(wanted, abs=0.01)
+
+
+def test_ids_come_back_as_written_and_the_blank_row_is_counted(shop, retriever):
+    assert sorted(retriever.recommend("nobody", 1000).items) == sorted(IDS)
+    lists = retriever.recommend(LOOK_ALIKE_IDS, 100)
+    for user, result in zip(LOOK_ALIKE_IDS, lists, strict=True):
+        assert sorted(result.items) == sorted(set(IDS) - shop.had(user))
+    assert sum(shop.log.profile.dropped.values()) == 1
+
+
+def test_whole_numbers_are_ids_and_floats_are_refused(retriever):
+    assert retriever.recommend(9007199254740993) == retriever.recommend("9007199254740993")
+    assert retriever.recommend(np.array([7])) == [retriever.recommend("7")]
+    with pytest.raises(TowerlineError, match="user"):
+        retriever.recommend(7.0)
+
+
+def test_repeated_rows_in_the_item_table_change_nothing(retriever):
+    log = ingest(SCHEMA, event_table(), user_table(), item_table(), settings=SETTINGS)
+    tidy = Retriever.build(retriever.recommender, log, terms=retriever.terms)
+    lists = retriever.recommend(USERS, 100)
+    assert lists == tidy.recommend(USERS, 100)
+    assert all(len(set(one.items)) == len(one.items) for one in lists)
+
+
+def test_a_user_who_had_95_of_100_items_gets_the_other_five(retriever):
+    assert sorted(retriever.recommend("glutton").items) == GLUTTON_LACKS
+    [codes] = retriever.rank(["glutton"], 10).items
+    assert sorted(retriever.item_ids[codes[:5]]) == GLUTTON_LACKS
+    assert codes[5:].tolist() == [-1] * 5
+    assert len(retriever.recommend("glutton", seen="allow").items) == 10
+
+
+@pytest.mark.parametrize(
+    "query", ["nobody", "silent", Query(), Query(history=["no such item"], features={"age": None})]
+)
+def test_a_user_of_whom_nothing_is_known_gets_popular_items_marked_as_a_fallback(retriever, query):
+    result = retriever.recommend(query)
+    assert not result.personal
+    by_popularity = np.argsort(-retriever.scoring.popularity, kind="stable")
+    assert result.items == retriever.item_ids[by_popularity[:10]].tolist()
+
+
+@pytest.mark.parametrize("group", [GARDEN, MUSIC])
+def test_an_unknown_user_with_two_events_gets_a_list_that_follows_them(retriever, group):
+    result = retriever.recommend(Query(user="nobody", history=group[10:12]))
+    assert result.personal
+    assert share_in(group, result) >= 0.9
+    assert not set(group[10:12]) & set(retriever.recommend(Query(history=group[10:12]), 100).items)
+
+
+def test_fresh_events_follow_the_stored_ones(shop, retriever):
+    before = retriever.recommend("u20", 100)
+    after = retriever.recommend(Query(user="u20", history=before.items[:2]), 100)
+    assert set(after.items) == set(before.items[2:])
+    assert after.scores != before.scores[2:]
+    returned = Query(user="u20", history=[Event(item=before.items[0], type="return")])
+    assert retriever.recommend(returned, 100) == before
+
+
+def test_features_and_context_steer_a_list(retriever):
+    def music_lead(query):
+        result = retriever.recommend(query, 100)
+        assert result.personal
+        scores = pd.Series(result.scores, result.items)
+        return scores[MUSIC].mean() - scores[GARDEN].mean()
+
+    french, british = (music_lead(Query(features={"country": code})) for code in ("FR", "GB"))
+    assert french > 0 > british
+    assert music_lead("browser") > 0
+    laptop, phone = (music_lead(Query(context={"device": name})) for name in ("laptop", "phone"))
+    assert laptop > phone
+
+
+def test_a_batch_gives_the_lists_of_its_single_queries(retriever):
+    queries = [*VARIED, *USERS]
+    assert retriever.recommend(queries, 20) == [retriever.recommend(one, 20) for one in queries]
+    assert retriever.recommend([]) == []
+
+
+def test_rank_agrees_with_recommend(retriever):
+    users = ["u20", "nobody", "stranger", "u21", "u20"]
+    features = pd.DataFrame({"country": ["FR", None, "FR", None, None]})
+    context = pd.DataFrame({"device": [None, None, None, "phone", None]})
+    ranking = retriever.rank(users, 5, features=features, context=context)
+    queries = [
+        *("u20", "nobody", Query(features={"country": "FR"})),
+        *(Query(user="u21", context={"device": "phone"}), "u20"),
+    ]
+    assert ranking.personal.tolist() == [True, False, True, True, True]
+    for scores, result in zip(ranking.scores, retriever.recommend(queries, 5), strict=True):
+        assert scores == pytest.approx(result.scores, abs=0.02)
+
+
+def test_similar_items_share_a_department_and_ignore_the_trend(retriever):
+    result, unknown = retriever.similar(["i20", "no such item"], 10)
+    assert result.personal
+    assert not unknown.personal
+    assert "i20" not in retriever.similar("i20", 1000).items
+    assert share_in(GARDEN, result) == 1
+    vectors = pd.DataFrame(retriever.recommender.encode_items(), retriever.item_ids)
+    assert result.scores == pytest.approx(vectors.loc[result.items] @ vectors.loc["i20"], abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("query", "k", "message"),
+    [
+        (Query(context={"devise": "phone"}), 10, "context.*'devise'.*nearest is 'device'"),
+        (Query(features={"age": "old"}), 10, "features.age: needs a number"),
+        (Query(history=[{"item": "i20", "type": "like"}]), 10, "history.*'like'"),
+        ("u20", 0, "k: must be"),
+    ],
+)
+def test_a_mistaken_query_is_refused_by_name(retriever, query, k, message):
+    with pytest.raises(TowerlineError, match=message):
+        retriever.recommend(query, k)
+
+
+def test_a_loaded_model_gives_the_same_lists_at_any_k(shop, retriever):
+    loaded = Retriever.load(shop.folder)
+    for k in (1, 50, 10**9):
+        lists = loaded.recommend(VARIED, k)
+        assert lists == retriever.recommend(VARIED, k)
+        assert len(lists[1].items) == min(k, 100)
+    assert loaded.rank(["u20"], 150).items.shape == (1, 150)
+
+
+def test_a_moved_folder_answers_in_a_new_process_without_slow_imports(shop, retriever, tmp_path):
+    shutil.copytree(shop.folder, tmp_path / "moved")
+    program = """
+import json, sys
+from towerline import Retriever
+model = Retriever.load(sys.argv[1])
+lists = [*model.recommend(["u20", "nobody"], where="price<50"), model.similar("i20")]
+slow = {"tensorflow", "sklearn", "kfp", "duckdb"} & set(sys.modules)
+print(json.dumps([[one.items for one in lists], list(slow)]))
+"""
+    output = subprocess.check_output([sys.executable, "-c", program, tmp_path / "moved"])
+    wanted = [*retriever.recommend(["u20", "nobody"], where="price<50"), retriever.similar("i20")]
+    assert json.loads(output) == [[one.items for one in wanted], []]
+    assert not [file for file in shop.folder.rglob("*") if file.suffix in (".pkl", ".pickle")]
+
+
+def test_a_root_and_a_version_folder_load_too(shop, retriever, tmp_path):
+    root = shop.publish(tmp_path / "root", "v1")
+    for place in (root, root / "versions/v1"):
+        assert Retriever.load(place).recommend("u20") == retriever.recommend("u20")
+
+
+def test_missing_newer_and_damaged_models_are_refused(shop, tmp_path):
+    with pytest.raises(TowerlineError, match="no model there"):
+        Retriever.load(tmp_path)
+    folder = shutil.copytree(shop.folder, tmp_path / "model")
+    (folder / "index/flat.faiss").write_bytes(b"cut")
+    with pytest.raises(TowerlineError, match="damaged"):
+        Retriever.load(folder).recommend("u20")
+    (folder / "retriever.json").write_text('{"format": 99}')
+    with pytest.raises(TowerlineError, match=r"format 99.*upgrade"):
+        Retriever.load(folder)
+
+
+def test_saving_replaces_a_model_but_never_mixes_two_or_touches_other_files(shop, tmp_path):
+    source = Retriever.load(shop.folder)
+    source.save(tmp_path / "model")
+    stale = Retriever.load(tmp_path / "model")
+    source.save(tmp_path / "model")
+    with pytest.raises(TowerlineError, match="load it again"):
+        stale.recommend("u20")
+    with pytest.raises(TowerlineError, match="save it elsewhere"):
+        source.save(shop.folder)
+    (tmp_path / "mine/users").mkdir(parents=True)
+    with pytest.raises(TowerlineError, match="holds files"):
+        source.save(tmp_path / "mine")
+
+
+def test_added_items_are_retrieved_by_their_features_and_survive_saving(retriever, tmp_path):
+    retriever.with_items(pd.concat([NEW_ITEMS, item_table()[:3]])).save(tmp_path / "more")
+    model = Retriever.load(tmp_path / "more")
+    assert len(model.item_ids) == len(retriever.item_ids) + 2
+    new = NEW_ITEMS["item"].tolist()
+    assert model.recommend("u20", allow=new).items == new
+    assert model.recommend("u21", allow=new).items == new[::-1]
+    assert model.recommend("u20", where="price=20", seen="allow").items.count("new spade") == 1
+    assert model.recommend(USERS, deny=new) == retriever.recommend(USERS)
+    assert share_in(MUSIC, model.similar("new flute")) == 1
+    followed = model.recommend(Query(history=["new flute"]), 1000)
+    assert "new flute" not in followed.items
+    assert np.isin(followed.items[:10], MUSIC).mean() >= 0.9
+    with pytest.raises(TowerlineError, match="no new items"):
+        model.with_items(NEW_ITEMS)
+
+
+def test_an_older_model_serves_a_log_with_ids_that_it_lacks(retriever):
+    events = event_table()
+    later = events[:3].assign(user="a newcomer", item=["new flute", *MUSIC[10:12]])
+    items = pd.concat([item_table()[:-1], NEW_ITEMS])
+    events = pd.concat([events[events["item"] != IDS[-1]], later])
+    log = ingest(SCHEMA, events, user_table(), items, settings=SETTINGS)
+    model = Retriever.build(retriever.recommender, log, terms=retriever.terms)
+    result = model.recommend("a newcomer", 1000)
+    assert set(result.items) == {*IDS, "new spade"} - set(MUSIC[10:12])
+    assert np.isin(result.items[:10], MUSIC).mean() >= 0.9

@@ -1,0 +1,251 @@
+import dataclasses
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import jsonschema
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from typer.testing import CliRunner
+
+from tests.retrieval.shop import GLUTTON_LACKS, USERS, item_table
+from towerline import Retriever, TowerlineError
+from towerline.cli import app
+from towerline.registry import Registry
+from towerline.retrieval import Query
+from towerline.serving import Server
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@contextmanager
+def serving(model, wait=True, **options):
+    server = Server(str(model), port=0, poll=0.02, **options)
+    with ThreadPoolExecutor(1) as pool, connect(server.url) as client:
+        running = pool.submit(server.run)
+        try:
+            wait_until(lambda: not wait or running.done() or server.model.current)
+            yield client
+        finally:
+            server.stop()
+            running.result()
+
+
+def connect(url):
+    return httpx.Client(base_url=url, timeout=60, trust_env=False)
+
+
+def metric(client, name, **labels):
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    samples = [sample for family in families for sample in family.samples if sample.name == name]
+    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+
+@pytest.fixture(scope="module")
+def client(shop, tmp_path_factory):
+    with serving(shop.publish(tmp_path_factory.mktemp("served") / "root", "v1")) as client:
+        yield client
+
+
+@pytest.mark.parametrize(
+    ("query", "options"),
+    [
+        ({"user": "007"}, {}),
+        ({"user": 9007199254740993}, {"k": 5000}),
+        ({"user": "nobody"}, {"deny": ["i20"], "where": ["price<50"]}),
+        ({"user": "glutton"}, {"seen": "allow", "allow": ["i20", "i21"]}),
+        ({"user": "u20", "history": ["i31", {"item": "i33", "type": "buy"}]}, {"k": 3}),
+        ({"features": {"country": "FR", "age": 30}, "context": {"device": "laptop"}}, {}),
+    ],
+)
+def test_every_route_gives_the_list_that_python_gives(client, retriever, query, options):
+    wanted = dataclasses.asdict(retriever.recommend(Query(**query), **options))
+    response = client.post("/recommend", json=query | options)
+    assert response.json() == wanted
+    assert response.headers["x-model-version"] == "v1"
+    for route in ("/predict", "/v1/models/towerline:predict"):
+        body = {"instances": [query, query], "parameters": options}
+        assert client.post(route, json=body).json() == {"predictions": [wanted, wanted]}
+
+
+def test_a_batch_may_mix_ids_queries_and_items(client, retriever):
+    body = {"instances": [*USERS, {"item": "i20"}, {"user": "glutton"}]}
+    *users, similar, glutton = client.post("/predict", json=body).json()["predictions"]
+    assert users == [dataclasses.asdict(one) for one in retriever.recommend(USERS)]
+    assert similar == dataclasses.asdict(retriever.similar("i20"))
+    assert similar == client.post("/similar", json={"item": "i20"}).json()
+    assert sorted(glutton["items"]) == GLUTTON_LACKS
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "named"),
+    [
+        ("/recommend", {"user": 1.5}, "user"),
+        ("/recommend", {"usr": "u20"}, "nearest is 'user'"),
+        ("/recommend", {"k": 0}, "k:"),
+        ("/recommend", {"k": 10**6}, "k:"),
+        ("/recommend", {"history": ["i20", None]}, "history.1"),
+        ("/recommend", {"allow": [[]] * 100_000}, "allow.0"),
+        ("/recommend", {"where": ["price<" + "x" * 100_000]}, "where: price"),
+        ("/recommend", {"where": ["price<1"] * 33}, "where"),
+        ("/recommend", {"context": {"weather": "wet"}}, "context"),
+        ("/recommend", {"features": {"age": [1]}}, "features.age"),
+        ("/recommend", {"features": {"country": {}}}, "features.country"),
+        ("/recommend", [], "body"),
+        ("/similar", {}, "item"),
+        ("/predict", {"instances": []}, "instances"),
+        ("/predict", {"instances": ["u20"] * 1001}, "instances"),
+        ("/predict", {"instances": ["u20"] * 1000, "parameters": {"k": 101}}, "instances"),
+        ("/predict", {"instances": [{"item": "i20", "user": "u20"}]}, "instances.0"),
+        ("/predict", {"instances": ["u20"], "parameters": {"k": "many"}}, "parameters.k"),
+    ],
+)
+def test_a_malformed_request_gets_a_short_422_that_names_the_field(client, route, body, named):
+    response = client.post(route, json=body)
+    assert response.status_code == 422
+    assert named in response.json()["error"]
+    assert len(response.content) < 500
+
+
+def test_broken_and_oversized_bodies_are_refused(client):
+    for content, status in [
+        (b'{"user": ', 400),
+        (b"\xff", 400),
+        (b"[" * 5000, 400),
+        (b" " * 1_500_001, 413),
+        (iter([b" " * 100_000] * 16), 413),
+    ]:
+        response = client.post("/recommend", content=content)
+        assert (response.status_code, response.json()["error"][:5]) == (status, "body:")
+
+
+def test_health_and_kserves_routes(client):
+    assert client.get("/health").status_code == client.get("/docs").status_code == 200
+    assert client.get("/v1/models").json() == {"models": ["towerline"]}
+    state = {"name": "towerline", "ready": True, "version": "v1"}
+    assert client.get("/ready").json() == client.get("/v1/models/towerline").json() == state
+    assert client.post("/v1/models/other:predict", json={}).status_code == 404
+
+
+def test_the_openapi_document_describes_real_requests_and_responses(client):
+    document = client.get("/openapi.json").json()
+
+    def check(value, part):
+        jsonschema.validate(value, document | part["content"]["application/json"]["schema"])
+
+    for route, body in {
+        "/recommend": {"user": "u20", "history": ["i20", {"item": "i22"}], "k": 2},
+        "/predict": {"instances": ["u20", {"item": "i20"}], "parameters": {"where": ["price<9"]}},
+    }.items():
+        operation = document["paths"][route]["post"]
+        check(body, operation["requestBody"])
+        check(client.post(route, json=body).json(), operation["responses"]["200"])
+        with pytest.raises(jsonschema.ValidationError):
+            check(body | {"other": 1}, operation["requestBody"])
+
+
+def test_metrics_count_requests_and_fallbacks(client):
+    def counts():
+        refused = metric(client, "towerline_request_seconds_count", route="recommend", status="422")
+        return refused, metric(client, "towerline_lists_total", kind="fallback")
+
+    refused, fallbacks = counts()
+    client.post("/recommend", json={"k": 0})
+    client.post("/predict", json={"instances": ["nobody", "u20", "no one"]})
+    assert counts() == (refused + 1, fallbacks + 2)
+    assert metric(client, "towerline_model_info", version="v1") == 1
+
+
+def test_promotions_drop_no_request_and_a_damaged_version_changes_nothing(shop, tmp_path):
+    root = shop.publish(tmp_path / "root", "v1")
+    larger = shop.retriever.with_items(item_table()[20:21].assign(item="new spade"))
+    done = threading.Event()
+
+    def keep_asking(url):
+        answers, deadline = set(), time.monotonic() + 240
+        with connect(url) as client:
+            while not done.wait(0.01) and time.monotonic() < deadline:
+                response = client.post("/recommend", json={"user": "u20", "k": 101})
+                has_new = "new spade" in response.raise_for_status().json()["items"]
+                answers.add((response.headers["x-model-version"], has_new))
+        return answers
+
+    with serving(root) as client, ThreadPoolExecutor(1) as pool:
+        asking = pool.submit(keep_asking, client.base_url)
+        try:
+            shop.publish(root, "v2", larger)
+            wait_until(lambda: client.get("/ready").json()["version"] == "v2")
+            damaged = shop.publish(tmp_path / "other", "v3") / "versions/v3"
+            (damaged / "serving/index/flat.faiss").write_bytes(b"cut")
+            damaged.rename(root / "versions/v3")
+            (root / "live.json").write_text('{"format": 1, "version": "v3"}')
+            wait_until(lambda: metric(client, "towerline_failed_loads_total"))
+            assert client.get("/ready").json()["version"] == "v2"
+            Registry(root).promote("v1")
+            wait_until(lambda: client.get("/ready").json()["version"] == "v1")
+        finally:
+            done.set()
+        assert asking.result() == {("v1", False), ("v2", True)}
+
+
+def test_the_server_is_alive_but_not_ready_while_its_model_loads(shop, monkeypatch):
+    loaded = threading.Event()
+    monkeypatch.setattr(Retriever, "warm_up", lambda self: loaded.wait(60))
+    monkeypatch.setenv("AIP_HEALTH_ROUTE", "/v1/endpoints/1/deployedModels/2")
+    with serving(shop.folder, wait=False) as client:
+        assert client.get("/health").status_code == 200
+        assert client.get("/ready").status_code == 503
+        assert client.get("/v1/endpoints/1/deployedModels/2").status_code == 503
+        assert client.post("/recommend", json={}).status_code == 503
+        loaded.set()
+        wait_until(lambda: client.get("/v1/endpoints/1/deployedModels/2").status_code == 200)
+
+
+def test_a_server_with_no_model_or_an_empty_token_stops_and_says_why(tmp_path, monkeypatch):
+    with pytest.raises(TowerlineError, match="has no live model"):
+        Server(str(tmp_path / "nothing"), port=0).run()
+    monkeypatch.setenv("TOWERLINE_TOKEN", "")
+    with pytest.raises(TowerlineError, match="token is empty"):
+        CliRunner().invoke(app, ["serve", "--port", "0"], catch_exceptions=False)
+
+
+def test_the_command_runs_as_a_vertex_container_with_a_token(shop, retriever, tmp_path):
+    route = "/v1/endpoints/1/deployedModels/2:predict"
+    environment = os.environ | {
+        "AIP_STORAGE_URI": str(shop.publish(tmp_path / "root", "v1") / "versions/v1"),
+        "AIP_HTTP_PORT": "0",
+        "AIP_HEALTH_ROUTE": "/health",
+        "AIP_PREDICT_ROUTE": route,
+        "TOWERLINE_TOKEN": "open sesame",
+    }
+    command = [Path(sys.executable).with_name("towerline"), "serve"]
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            url = next(line for line in server.stderr if "listening on" in line).split()[-1]
+            assert url.startswith("http://127.0.0.1:")
+            with connect(url) as client:
+                wait_until(lambda: client.get("/health").status_code == 200)
+                body = {"instances": ["u20"], "parameters": {"k": 3.0}}
+                for header in ({}, {"Authorization": "Bearer wrong"}):
+                    assert client.post(route, json=body, headers=header).status_code == 401
+                    assert client.get("/metrics", headers=header).status_code == 401
+                header = {"Authorization": "Bearer open sesame"}
+                [result] = client.post(route, json=body, headers=header).json()["predictions"]
+                assert result == dataclasses.asdict(retriever.recommend("u20", 3))
+            server.terminate()
+            assert server.wait(60) in (0, -signal.SIGTERM)
+            assert "sesame" not in server.stderr.read()
+        finally:
+            server.kill()
