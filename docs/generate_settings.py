@@ -36,8 +36,8 @@ def page() -> str:
     sections = [INTRODUCTION, "## General\n", _table(_rows(Settings(), "", nested=False))]
     for name, section in Settings():
         if isinstance(section, BaseModel):
-            summary = _one_line(type(section).__doc__)
-            sections += [f"## {name}\n", f"{summary}\n", _table(_rows(section, f"{name}."))]
+            heading = f"## {name}\n\n{_one_line(type(section).__doc__)}".strip()
+            sections += [f"{heading}\n", _table(_rows(section, f"{name}."))]
     return "\n".join(sections)
 
 
