@@ -6,13 +6,16 @@ from typing import Annotated
 import typer
 
 import towerline
-from towerline.cli import models, runs
+from towerline.cli import models, runs, schedule
+from towerline.cli.compile import compile_pipeline
+from towerline.cli.eject import eject
 from towerline.cli.init import init
 from towerline.cli.options import err
 from towerline.cli.recommend import recommend
 from towerline.cli.run import run
 from towerline.cli.serve import serve
 from towerline.cli.similar import similar
+from towerline.cli.submit import submit
 from towerline.errors import TowerlineError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -21,6 +24,10 @@ app.command()(run)
 app.command()(recommend)
 app.command()(similar)
 app.command()(serve)
+app.command("compile")(compile_pipeline)
+app.command()(submit)
+app.command()(eject)
+app.add_typer(schedule.app, name="schedule")
 app.add_typer(runs.app, name="runs")
 app.add_typer(models.app, name="models")
 

@@ -2,8 +2,9 @@
 
 from towerline.registry.documents import Lineage, Version
 from towerline.registry.locations import fetch_input, is_remote, open_storage
+from towerline.registry.resolving import locate_model, resolve_model
 from towerline.registry.storage import Storage
-from towerline.registry.versions import Registry, locate_model, new_id, resolve_model
+from towerline.registry.versions import Registry, new_id
 
 __all__ = [
     "Lineage",

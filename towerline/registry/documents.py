@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 from towerline.errors import TowerlineError
 
 FORMAT = 1
+MANIFEST = "manifest.json"
 
 
 class Document(BaseModel):

@@ -24,7 +24,7 @@ class S3Storage(Storage):
         self._scheme, self._bucket, self._prefix = scheme, bucket, prefix
         retries = Config(retries={"mode": "standard", "max_attempts": 5})
         with self._explained(""):
-            self._client = boto3.Session().client("s3", config=retries)
+            self._client = boto3.client("s3", config=retries)
 
     def uri(self, key: str = "") -> str:
         return f"{self._scheme}://{self._bucket}/{self._prefix}{key}".rstrip("/")

@@ -1,21 +1,20 @@
 """Immutable model versions under a root, and the pointer that names the live one."""
 
 import atexit
-import hashlib
 import secrets
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
 from towerline.errors import TowerlineError
-from towerline.registry.documents import Lineage, Pointer, StoredFile, Version
+from towerline.registry.checksums import describe, files_of_part, files_under, verify
+from towerline.registry.documents import MANIFEST, Lineage, Pointer, Version
 from towerline.registry.locations import local_file, open_storage, transfer
 from towerline.registry.storage import LocalStorage
 
 _POINTER = "live.json"
-_MANIFEST = "manifest.json"
 _ROLLBACK_DEPTH = 100
 
 
@@ -62,13 +61,14 @@ class Registry:
         A local root is read in place. A bucket's files go under `into`, or else under a
         temporary folder that lasts as long as the process.
         """
-        version = self.version(version_id)
+        version, key = self.version(version_id), f"versions/{version_id}"
+        files = files_of_part(version, part)
         if isinstance(self.storage, LocalStorage):
-            folder = self.storage.folder / "versions" / version_id
+            folder = self.storage.folder / key
         else:
             folder = (into or _process_folder()) / version_id
-        names = [name for name in version.files if not part or name.split("/")[0] == part]
-        transfer(lambda name: self._fetch_file(version, name, folder), names)
+            transfer(lambda n: self.storage.download(f"{key}/{n}", local_file(folder, n)), files)
+        verify(folder, files, self.storage.uri(key))
         return folder / part
 
     def publish(self, version_id: str, parts: Mapping[str, Path], lineage: Lineage) -> bool:
@@ -131,24 +131,15 @@ class Registry:
             if existing.lineage != lineage:
                 raise TowerlineError(f"version {version_id} exists, and versions never change")
             return
-        sources = dict(_files_of(parts))
+        sources = dict(files_under(parts))
         folder = f"versions/{version_id}"
         transfer(lambda name: self.storage.upload(sources[name], f"{folder}/{name}"), sources)
-        files = dict(zip(sources, transfer(_described, sources.values()), strict=True))
+        files = dict(zip(sources, transfer(describe, sources.values()), strict=True))
         version = Version(id=version_id, created=datetime.now(UTC), lineage=lineage, files=files)
-        self.storage.write(f"{folder}/{_MANIFEST}", version.encode())
-
-    def _fetch_file(self, version: Version, name: str, folder: Path) -> None:
-        key = f"versions/{version.id}/{name}"
-        if not isinstance(self.storage, LocalStorage):
-            self.storage.download(key, local_file(folder, name))
-        if not (folder / name).is_file():
-            raise TowerlineError(f"{self.storage.uri(key)}: is missing; the version is damaged")
-        if _described(folder / name) != version.files[name]:
-            raise TowerlineError(f"{self.storage.uri(key)}: wrong checksum; the version is damaged")
+        self.storage.write(f"{folder}/{MANIFEST}", version.encode())
 
     def _manifest(self, version_id: str) -> Version | None:
-        key = f"versions/{version_id}/{_MANIFEST}"
+        key = f"versions/{version_id}/{MANIFEST}"
         stored = self.storage.read(key)
         return Version.parse(stored.content, self.storage.uri(key)) if stored else None
 
@@ -172,47 +163,11 @@ class Registry:
                 return moved.version
 
 
-def locate_model(location: str | Path) -> tuple[Registry, str | None]:
-    """The registry that `location` is or lies in, and the version's id if it names one."""
-    storage = open_storage(location)
-    root, versions, version_id = storage.uri().rpartition("/versions/")
-    if versions and storage.read(_MANIFEST):
-        return Registry(root), version_id
-    return Registry(location), None
-
-
-def resolve_model(location: str | Path) -> Path:
-    """A local, checked serving model: that of a root's live version, or of a version's folder."""
-    registry, version_id = locate_model(location)
-    if version_id := version_id or registry.live_id():
-        return registry.fetch(version_id, "serving")
-    folder = Path(registry.storage.uri())
-    if isinstance(registry.storage, LocalStorage) and folder.is_dir() and not registry.run_ids():
-        # A model that was saved from Python, or a version's folder that was copied elsewhere.
-        return folder
-    raise TowerlineError(f"{location}: has no live model; `towerline run --root` makes one")
-
-
 def _advanced(pointer: Pointer | None, version_id: str) -> Pointer:
     if pointer and pointer.version == version_id:
         return pointer
     previous = [*pointer.previous, pointer.version] if pointer else []
     return Pointer(version=version_id, previous=previous[-_ROLLBACK_DEPTH:])
-
-
-def _files_of(parts: Mapping[str, Path]) -> Iterator[tuple[str, Path]]:
-    for part, path in parts.items():
-        if path.is_file():
-            yield part, path
-        else:
-            for file in sorted(filter(Path.is_file, path.rglob("*"))):
-                yield f"{part}/{file.relative_to(path).as_posix()}", file
-
-
-def _described(file: Path) -> StoredFile:
-    with file.open("rb") as content:
-        digest = hashlib.file_digest(content, "sha256")
-    return StoredFile(size=file.stat().st_size, sha256=digest.hexdigest())
 
 
 def _process_folder() -> Path:

@@ -10,6 +10,7 @@ from towerline import data as datasets
 from towerline.config import Settings
 from towerline.data import EventLog, Profile, Split
 from towerline.errors import TowerlineError
+from towerline.features import check_towers_have_input
 from towerline.registry import Lineage, Version, fetch_input, new_id
 from towerline.schema import Schema
 from towerline.steps.plan import Plan, recipe, version_record, write_text
@@ -42,6 +43,7 @@ def ingest(
         chosen = Settings.checked(_parsed(settings, "settings"), "settings")
         live = run.registry.live()
         sources = _sources(schema, events, users, items, Path(scratch))
+        check_towers_have_input(sources[0], chosen)
         log = datasets.ingest(*sources, settings=chosen, into=data)
         decided = _plan(run, root, chosen, log, live)
         decided.save(plan)

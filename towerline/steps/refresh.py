@@ -7,18 +7,18 @@ from towerline.features import FeatureExtractor
 from towerline.retrieval import Retriever
 from towerline.steps.build_index import describe_index
 from towerline.steps.plan import Plan
-from towerline.steps.run import step
-from towerline.steps.train import insist_on_requested_gpu
+from towerline.steps.training import training_step
 
 
 def refresh(*, plan: Path, data: Path, evaluated: Path, serving: Path) -> None:
     """Carry the evaluated model on to all events, keeping what validation chose."""
     planned = Plan.load(plan)
-    with step("refresh", planned.root, planned.run_id) as run:
-        insist_on_requested_gpu()
+    with training_step("refresh", planned) as (run, checkpoint):
         log, settings, tested = EventLog(data), planned.settings, Retriever.load(evaluated)
         extractor = FeatureExtractor(log.schema, settings.features).fit(log)
-        recommender = tested.recommender.refresh(extractor, log)
+        recommender = tested.recommender.refresh(extractor, log, checkpoint)
+        if not run.writes:
+            return
         retriever = Retriever.build(recommender, log, settings, terms=tested.terms)
         retriever.save(serving)
         run.summary = f"on all events; {describe_index(retriever)}"

@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any, NoReturn
 
@@ -28,11 +28,15 @@ class Run:
         """`writes` is False where several processes run one step, for all but one of them."""
         self.registry = Registry(root)
         self.summary = ""
-        self._writes = writes
+        self.writes = writes
         stored = self.registry.read_run(run_id)
         self.record = (
             RunRecord.from_json(stored) if stored else RunRecord(id=run_id, started=_now())
         )
+
+    def begin(self, step: str) -> None:
+        retried = {"outcome": "running", "reason": "", "finished": None}
+        self.update(step=step, **retried if self.record.outcome == "failed" else {})
 
     def update(self, **changes: Any) -> None:
         self.record = self.record.model_copy(update=changes)
@@ -40,13 +44,13 @@ class Run:
 
     def keep(self, name: str, text: str) -> None:
         """Store a file in the run's folder."""
-        if self._writes:
+        if self.writes:
             self.registry.write_run(self.record.id, name, text.encode())
 
     def end(self, outcome: Outcome, reason: str = "") -> None:
         """Record how the run ended, and list it on the root's page of runs."""
         self.update(outcome=outcome, reason=reason, finished=_now())
-        if self._writes:
+        if self.writes:
             write_index(self.registry)
 
     def draw(self, record: RunRecord) -> str:
@@ -66,31 +70,27 @@ class Run:
 @contextmanager
 def step(name: str, root: str, run_id: str, *, writes: bool = True) -> Iterator[Run]:
     """Time a step and record how it ends. Any error becomes one line and exit status 1."""
-    _log_plainly()
-    logger.info("%s started", name)
-    run = None
-    # Pre-emption and cancelling arrive as SIGTERM, which would otherwise leave no record.
-    earlier_handler = signal.signal(signal.SIGTERM, _stop)
-    try:
-        run = Run(root, run_id, writes=writes)
-        if run.record.outcome == "failed":  # this is a retry
-            run.update(outcome="running", reason="", finished=None)
-        run.update(step=name)
-        yield run
-        seconds, megabytes = round(time.perf_counter() - STARTED, 2), _peak_megabytes()
-        run.update(
-            seconds=run.record.seconds | {name: seconds},
-            peak_memory_mb=run.record.peak_memory_mb | {name: megabytes},
-        )
-    except Exception as error:
-        cause = _cause(error)
-        logger.info("%s failed: %s", name, cause)
-        if run and run.record.outcome == "running":
-            run.end("failed", cause)
-        raise SystemExit(1) from None
-    finally:
-        signal.signal(signal.SIGTERM, earlier_handler)
-    logger.info("%s finished in %.1f s and %d MB: %s", name, seconds, megabytes, run.summary)
+    with _plain_log(), _sigterm_as_error():
+        logger.info("%s started", name)
+        run = None
+        try:
+            run = Run(root, run_id, writes=writes)
+            run.begin(name)
+            yield run
+            seconds, megabytes = round(time.perf_counter() - STARTED, 2), _peak_megabytes()
+            run.update(
+                seconds=run.record.seconds | {name: seconds},
+                peak_memory_mb=run.record.peak_memory_mb | {name: megabytes},
+            )
+        except Exception as error:
+            cause = _cause(error)
+            logger.info("%s failed: %s", name, cause)
+            if run and run.record.outcome == "running":
+                # The root may be the very thing that failed, and the cause is logged already.
+                with suppress(TowerlineError, OSError):
+                    run.end("failed", cause)
+            raise SystemExit(1) from None
+        logger.info("%s finished in %.1f s and %d MB: %s", name, seconds, megabytes, run.summary)
 
 
 def refuse(name: str, reason: str) -> NoReturn:
@@ -100,14 +100,24 @@ def refuse(name: str, reason: str) -> NoReturn:
 
 
 def _cause(error: Exception) -> str:
-    if isinstance(error, TowerlineError):
-        return str(error)
+    if isinstance(error, TowerlineError | OSError):
+        return " ".join(str(error).splitlines())
     logger.info("an unexpected error", exc_info=error)
     return f"{type(error).__name__}: {' '.join(str(error).split())[:1000]}"
 
 
-def _stop(*_: object) -> NoReturn:
-    raise TowerlineError("stopped from outside: cancelled or pre-empted")
+@contextmanager
+def _sigterm_as_error() -> Iterator[None]:
+    """Pre-emption and cancelling arrive as SIGTERM, which would otherwise leave no record."""
+
+    def stop(*_: object) -> NoReturn:
+        raise TowerlineError("stopped from outside: cancelled or pre-empted")
+
+    earlier = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
 
 
 class _PlainFormatter(logging.Formatter):
@@ -115,12 +125,19 @@ class _PlainFormatter(logging.Formatter):
         return ("warning: " if record.levelno >= logging.WARNING else "") + super().format(record)
 
 
-def _log_plainly() -> None:
+@contextmanager
+def _plain_log() -> Iterator[None]:
     handler = logging.StreamHandler(sys.stdout)
     handler.setFormatter(_PlainFormatter())
     library = logging.getLogger("towerline")
+    earlier = library.handlers, library.propagate, library.level
     library.handlers, library.propagate = [handler], False
     library.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        library.handlers, library.propagate, level = earlier
+        library.setLevel(level)
 
 
 def _peak_megabytes() -> float:

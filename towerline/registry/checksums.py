@@ -1,0 +1,40 @@
+"""The files of a version, and whether they are still the ones that were published."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from towerline.errors import TowerlineError
+from towerline.registry.documents import StoredFile, Version
+from towerline.registry.locations import transfer
+
+
+def files_under(parts: Mapping[str, Path]) -> Iterator[tuple[str, Path]]:
+    """Each file of the given files and folders, with its name inside a version."""
+    for part, path in parts.items():
+        if path.is_file():
+            yield part, path
+        else:
+            for file in sorted(filter(Path.is_file, path.rglob("*"))):
+                yield f"{part}/{file.relative_to(path).as_posix()}", file
+
+
+def files_of_part(version: Version, part: str) -> dict[str, StoredFile]:
+    """The files at or under `part`; all of them if it is empty."""
+    return {name: file for name, file in version.files.items() if part in ("", name.split("/")[0])}
+
+
+def describe(file: Path) -> StoredFile:
+    with file.open("rb") as content:
+        digest = hashlib.file_digest(content, "sha256")
+    return StoredFile(size=file.stat().st_size, sha256=digest.hexdigest())
+
+
+def verify(folder: Path, files: Mapping[str, StoredFile], source: str) -> None:
+    def check(name: str) -> None:
+        if not (folder / name).is_file():
+            raise TowerlineError(f"{source}/{name}: is missing; the version is damaged")
+        if describe(folder / name) != files[name]:
+            raise TowerlineError(f"{source}/{name}: wrong checksum; the version is damaged")
+
+    transfer(check, files)

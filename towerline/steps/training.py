@@ -1,0 +1,45 @@
+"""What the two steps that train share: the GPU that was asked for, and checkpoints."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from towerline.steps.plan import Plan
+from towerline.steps.run import Run, step
+
+if TYPE_CHECKING:
+    from towerline.model import Checkpoint
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def training_step(name: str, plan: Plan) -> Iterator[tuple[Run, "Checkpoint"]]:
+    """A step whose checkpoint is kept under the root until it succeeds.
+
+    Every worker of a multi-node job reads the checkpoint; only the chief writes anything.
+    """
+    from towerline.model import Checkpoint, is_chief, require_gpu
+
+    with (
+        step(name, plan.root, plan.run_id, writes=is_chief()) as run,
+        TemporaryDirectory() as scratch,
+    ):
+        if os.environ.get("TOWERLINE_GPUS"):
+            require_gpu()
+        storage, key = run.registry.storage, f"checkpoints/{plan.training_key}-{name}.npz"
+        file = Path(scratch) / "checkpoint.npz"
+        if storage.download(key, file):
+            logger.info("found the checkpoint %s", storage.uri(key))
+
+        def keep(saved: Path) -> None:
+            if run.writes:
+                storage.upload(saved, key)
+
+        yield run, Checkpoint(file, keep)
+        if run.writes:
+            storage.delete(key)
