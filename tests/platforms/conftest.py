@@ -1,0 +1,1 @@
+from tests.platforms.commands import account  # noqa: F401

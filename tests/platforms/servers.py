@@ -1,0 +1,216 @@
+"""Loopback stand-ins for both platforms. Each refuses what the platform's own models refuse."""
+
+import itertools
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlsplit
+
+import kfp_server_api
+from google.cloud import aiplatform_v1
+from google.protobuf.json_format import ParseDict, ParseError
+from kfp.kubernetes.kubernetes_executor_config_pb2 import KubernetesExecutorConfig
+from kfp.pipeline_spec.pipeline_spec_pb2 import PipelineDeploymentConfig, PipelineSpec, PlatformSpec
+
+
+class Platform:
+    """Routes are methods, and their docstrings are the patterns that they answer."""
+
+    def __init__(self):
+        self.runs, self.schedules, self.requests = [], {}, []
+        self.states = []
+        """What polls of a run are told, in turn. A number is an HTTP error."""
+        self.refusal = None
+        """If set, the status and body that answer every request with `refused_method`."""
+        self.refused_method = "GET|POST"
+        self.ids = itertools.count(1)
+        platform = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def answer(self):
+                text = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                platform.requests.append((self.command, self.path, dict(self.headers), text))
+                status, reply = platform.answer(self.command, self.path, json.loads(text or "{}"))
+                content = (reply if isinstance(reply, str) else json.dumps(reply)).encode()
+                self.send_response(status)
+                self.send_header("Content-Type", "application/json")
+                self.send_header("Content-Length", str(len(content)))
+                self.end_headers()
+                self.wfile.write(content)
+
+            do_GET = do_POST = do_DELETE = answer
+
+            def log_message(self, *arguments):
+                pass
+
+        self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server.server_port}"
+        threading.Thread(target=self.server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def close(self):
+        self.server.shutdown()
+        self.server.server_close()
+
+    def answer(self, method, path, body):
+        if self.refusal and re.fullmatch(self.refused_method, method):
+            return self.refusal
+        url = urlsplit(path)
+        for route in vars(type(self)).values():
+            pattern = (route.__doc__ or "") if callable(route) else ""
+            if match := re.fullmatch(pattern, f"{method} {url.path}"):
+                try:
+                    reply = route(self, body, dict(parse_qsl(url.query)), *match.groups())
+                except (AssertionError, KeyError, ParseError) as error:
+                    return 400, {"error": {"code": 400, "message": repr(error)}}
+                return (reply, {}) if isinstance(reply, int) else (200, reply)
+        return 404, {}
+
+    def page(self, token):
+        """Two schedules at a time, whatever the client asked for."""
+        start, schedules = int(token or 0), list(self.schedules.values())
+        return schedules[start : start + 2], str(start + 2) if schedules[start + 2 :] else ""
+
+
+def check_spec(spec, parameters):
+    parsed = ParseDict(spec, PipelineSpec())
+    ParseDict(spec["deploymentSpec"], PipelineDeploymentConfig())
+    declared = parsed.root.input_definitions.parameters
+    assert set(parameters) <= set(declared), "unknown parameters"
+    assert all(name in parameters or declared[name].is_optional for name in declared)
+    assert all(isinstance(value, str) for value in parameters.values())
+
+
+def check_model(body, name):
+    """kfp's generated models ignore unknown keys, so walk their declared types."""
+    model = getattr(kfp_server_api.models, name)
+    for key, value in body.items():
+        kind = model.openapi_types[key]
+        if hasattr(getattr(kfp_server_api.models, kind, None), "allowable_values"):
+            assert value in getattr(kfp_server_api.models, kind).allowable_values, key
+        elif hasattr(kfp_server_api.models, kind):
+            check_model(value, kind)
+        else:
+            assert isinstance(value, {"str": str | int, "bool": bool}.get(kind, dict)), key
+
+
+class Kubeflow(Platform):
+    """A cluster with several users, so it wants a namespace."""
+
+    def __init__(self):
+        super().__init__()
+        self.experiments = {}
+
+    def check_job(self, body, model):
+        check_model(body, model)
+        assert body["experiment_id"] in self.experiments
+        spec = body["pipeline_spec"]
+        if "platform_spec" in spec:
+            ParseDict(spec["platform_spec"], PlatformSpec())
+            kubernetes = spec["platform_spec"]["platforms"]["kubernetes"]
+            for executor in kubernetes["deploymentSpec"]["executors"].values():
+                ParseDict(executor, KubernetesExecutorConfig())
+        check_spec(spec.get("pipeline_spec", spec), body["runtime_config"]["parameters"])
+
+    def health(self, body, query):
+        """GET /apis/v2beta1/healthz"""
+        return {"multi_user": False}
+
+    def find_experiments(self, body, query):
+        """GET /apis/v2beta1/experiments"""
+        wanted = (json.loads(query["filter"])["predicates"][0]["stringValue"], query["namespace"])
+        found = self.experiments.values()
+        return {"experiments": [e for e in found if (e["display_name"], e["namespace"]) == wanted]}
+
+    def create_experiment(self, body, query):
+        """POST /apis/v2beta1/experiments"""
+        check_model(body, "V2beta1Experiment")
+        key = f"experiment-{next(self.ids)}"
+        return self.experiments.setdefault(key, body | {"experiment_id": key})
+
+    def create_run(self, body, query):
+        """POST /apis/v2beta1/runs"""
+        self.check_job(body, "V2beta1Run")
+        self.runs.append(body)
+        return body | {"run_id": "run-1", "state": "PENDING"}
+
+    def get_run(self, body, query):
+        """GET /apis/v2beta1/runs/run-1"""
+        state = self.states.pop(0)
+        state = {"CANCELLED": "CANCELED"}.get(state, state)
+        return state if isinstance(state, int) else {"run_id": "run-1", "state": state}
+
+    def create_schedule(self, body, query):
+        """POST /apis/v2beta1/recurringruns"""
+        self.check_job(body, "V2beta1RecurringRun")
+        assert len(body["trigger"]["cron_schedule"]["cron"].split()) == 6
+        key = f"schedule-{next(self.ids)}"
+        stored = body | {"recurring_run_id": key, "status": body["mode"] + "D"}
+        return self.schedules.setdefault(key, stored)
+
+    def list_schedules(self, body, query):
+        """GET /apis/v2beta1/recurringruns"""
+        assert query["namespace"]
+        found, token = self.page(query.get("page_token"))
+        return {"recurringRuns": found, "next_page_token": token}
+
+    def switch_schedule(self, body, query, key, verb):
+        """POST /apis/v2beta1/recurringruns/(.+):(enable|disable)"""
+        self.schedules[key]["status"] = f"{verb.upper()}D"
+        return {}
+
+    def delete_schedule(self, body, query, key):
+        """DELETE /apis/v2beta1/recurringruns/(.+)"""
+        del self.schedules[key]
+        return {}
+
+
+class Vertex(Platform):
+    def check_job(self, job):
+        ParseDict(job, aiplatform_v1.PipelineJob.pb()())
+        check_spec(job["pipelineSpec"], job["runtimeConfig"]["parameterValues"])
+        assert job["runtimeConfig"]["gcsOutputDirectory"].startswith("gs://")
+        assert all(re.fullmatch(r"[a-z0-9_-]{0,63}", label) for label in job["labels"].values())
+
+    def create_run(self, body, query, parent):
+        """POST /v1/(projects/[^/]+/locations/[^/]+)/pipelineJobs"""
+        self.check_job(body)
+        assert re.fullmatch(r"[a-z][-a-z0-9]{0,127}", query["pipelineJobId"])
+        self.runs.append(body)
+        name = f"{parent}/pipelineJobs/{query['pipelineJobId']}"
+        return body | {"name": name, "state": "PIPELINE_STATE_PENDING"}
+
+    def get_run(self, body, query, name):
+        """GET /v1/(.+/pipelineJobs/.+)"""
+        state = self.states.pop(0)
+        return (
+            state if isinstance(state, int) else {"name": name, "state": f"PIPELINE_STATE_{state}"}
+        )
+
+    def create_schedule(self, body, query, parent):
+        """POST /v1/(projects/[^/]+/locations/[^/]+)/schedules"""
+        ParseDict(body, aiplatform_v1.Schedule.pb()())
+        self.check_job(body["createPipelineJobRequest"]["pipelineJob"])
+        assert body["createPipelineJobRequest"]["parent"] == parent
+        assert re.fullmatch(r"TZ=\S+( \S+){5}", body["cron"])
+        name = f"{parent}/schedules/{next(self.ids)}"
+        return self.schedules.setdefault(name, body | {"name": name, "state": "ACTIVE"})
+
+    def list_schedules(self, body, query):
+        """GET /v1/.+/schedules"""
+        found, token = self.page(query.get("pageToken"))
+        return {"schedules": found, "nextPageToken": token}
+
+    def switch_schedule(self, body, query, name, verb):
+        """POST /v1/(.+):(pause|resume)"""
+        state = {"pause": "PAUSED", "resume": "ACTIVE"}[verb]
+        assert self.schedules[name]["state"] != state
+        assert not body.get("catchUp")
+        self.schedules[name]["state"] = state
+        return {}
+
+    def delete_schedule(self, body, query, name):
+        """DELETE /v1/(.+)"""
+        del self.schedules[name]
+        empty = {"@type": "type.googleapis.com/google.protobuf.Empty"}
+        return {"name": f"{name}/operations/1", "done": True, "response": empty}

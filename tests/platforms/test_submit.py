@@ -1,0 +1,173 @@
+import json
+import shlex
+
+import pytest
+import yaml
+from kfp.components import load_component_from_text
+
+from tests.platforms.commands import SCHEMA, on_kubeflow, on_vertex
+from towerline import Retriever, Schema, Settings, TowerlineError
+from towerline.data.example import write_example
+from towerline.platforms.local import execute
+from towerline.registry import resolve_model
+
+
+def test_schema_and_settings_travel_inside_the_request(account):
+    seed = 2**53 + 1
+    account("submit", *account.data, "--set", f"seed={seed}", "--set", "model.hidden_dims=[64,32]")
+    (job,) = account.server.runs
+    parameters = account.parameters(job)
+    settings = Settings.model_validate_json(parameters["settings"])
+    assert (settings.seed, list(settings.model.hidden_dims)) == (seed, [64, 32])
+    assert Schema.model_validate_json(parameters["schema"]) == Schema(**SCHEMA)
+    assert (parameters["events"], parameters["root"]) == (
+        "gs://shop/events/*.csv",
+        "gs://shop/recs",
+    )
+    assert "enableCache" not in json.dumps(job)
+
+
+def test_dry_run_prints_what_submit_sends_and_contacts_nothing(account):
+    flags = [*account.data, "--service-account", "trainer", "--set", "platform.artifacts=gs://a/b"]
+    printed = json.loads(account("submit", *flags, "--dry-run").stdout)
+    assert account.server.requests == []
+    account("submit", *flags)
+    (sent,) = account.server.runs
+    sent.pop("experiment_id", None)
+    assert printed == sent
+    assert "trainer" in sent.values()
+
+
+def test_wait_follows_a_run_through_an_outage(account):
+    account.server.states = ["RUNNING", 503, "RUNNING", "SUCCEEDED"]
+    result = account("submit", *account.data, "--wait", "--json")
+    run = json.loads(result.stdout)
+    assert (run["state"], account.server.states) == ("succeeded", [])
+    assert run["link"] in result.stderr
+    assert run["link"].startswith(
+        f"{account.server.url}/#/runs/details/run-1"
+        if account.target == "kfp"
+        else "https://console.cloud.google.com/vertex-ai/locations/europe-west4/pipelines/runs/tow"
+    )
+
+
+@pytest.mark.parametrize(
+    ("states", "message"),
+    [(["FAILED"], "ended as failed"), (["CANCELLED"], "ended as cancel"), ([503] * 12, "503")],
+)
+def test_wait_fails_unless_the_run_succeeds(account, states, message):
+    account.server.states = list(states)
+    with pytest.raises(TowerlineError, match=message):
+        account("submit", *account.data, "--wait")
+
+
+@on_kubeflow
+def test_the_experiment_is_made_once_in_the_namespace(account):
+    for _ in range(2):
+        account("submit", "--experiment", "Nightly runs", "--namespace", "team")
+    (experiment,) = account.server.experiments.values()
+    assert (experiment["display_name"], experiment["namespace"]) == ("Nightly runs", "team")
+    assert len(account.server.runs) == 2
+
+
+@on_vertex
+def test_vertex_gets_network_label_and_region_and_no_bucket_is_touched(account):
+    network = "projects/1/global/networks/private"
+    account("submit", "--experiment", "Nightly runs", "--network", network, "--region", "us-east1")
+    ((_, path, _, _),), (job,) = account.server.requests, account.server.runs
+    assert path.startswith("/v1/projects/shop/locations/us-east1/pipelineJobs")
+    assert (job["network"], job["labels"]["experiment"]) == (network, "nightly-runs")
+    assert job["runtimeConfig"]["gcsOutputDirectory"] == "gs://shop/recs/artifacts"
+
+
+@on_kubeflow
+def test_a_token_reaches_the_header_and_nothing_else(account, tmp_path, monkeypatch):
+    (tmp_path / "token").write_text("made-up-token")
+    monkeypatch.setenv("KF_PIPELINES_SA_TOKEN_PATH", str(tmp_path / "token"))
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "made-up-key")
+    result = account("submit", "--root", "s3://shop/recs", "--set", "platform.s3_secret=minio")
+    _, _, headers, body = account.server.requests[-1]
+    assert headers["authorization"] == "Bearer made-up-token"
+    assert "made-up" not in result.output + body.decode()
+
+
+@on_kubeflow
+def test_a_password_in_the_host_is_refused_and_not_repeated(account):
+    with pytest.raises(TowerlineError, match="no credentials") as refusal:
+        account("submit", "--host", account.server.url.replace("//", "//me:made-up@"))
+    assert "made-up" not in str(refusal.value)
+
+
+def test_the_platforms_refusal_is_one_message(account):
+    account.server.refusal = 403, {"error": {"code": 403, "message": "you may not create runs"}}
+    with pytest.raises(TowerlineError, match=r"403.*you may not create runs"):
+        account("submit")
+
+
+@on_kubeflow
+def test_a_login_page_is_not_taken_for_the_api(account):
+    account.server.refusal = 200, "<html>Log in</html>"
+    with pytest.raises(TowerlineError, match="login"):
+        account("schedule", "list")
+
+
+@on_kubeflow
+@pytest.mark.parametrize(
+    ("root", "path", "command", "then"),
+    [
+        (
+            "gs://b/r",
+            "my shop/a.csv",
+            "gcloud storage cp 'my shop/a.csv' gs://b/r/data/a.csv",
+            "a.csv",
+        ),
+        ("s3://b/r", "my shop", "aws s3 sync 'my shop' 's3://b/r/data/my shop'", "my shop"),
+        ("gs://b/r", "my shop/*.csv", "rsync --recursive 'my shop' 'gs://b/r/", "my shop/*.csv"),
+    ],
+)
+def test_a_local_path_is_refused_with_the_command_that_copies_it(
+    account, tmp_path, monkeypatch, root, path, command, then
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my shop").mkdir()
+    (tmp_path / "my shop" / "a.csv").touch()
+    with pytest.raises(TowerlineError) as refusal:
+        account("submit", *account.data, "--items", path, "--root", root)
+    assert command in str(refusal.value)
+    assert str(refusal.value).endswith(f"--items {shlex.quote(f'{root}/data/{then}')}")
+    assert account.server.requests == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--root", "towerline-runs"], "--root.*bucket"),
+        (["--set", "platform.root=null"], "--root is missing"),
+        (["--set", "platform.image=null"], "--image is missing"),
+        (["--set", "model.dropuot=0.1"], "nearest is 'dropout'"),
+        (["--events", "gs://shop/events"], "--schema is missing"),
+        (["--schema", "absent.json", "--events", "gs://shop/events"], "absent.json"),
+        (["--name", "My Shop"], "name"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_is_sent(account, flags, message):
+    with pytest.raises(TowerlineError, match=message):
+        account("submit", *flags)
+    assert account.server.requests == []
+
+
+@on_kubeflow
+def test_the_submitted_spec_trains_and_publishes_a_model(account, tmp_path):
+    example = write_example(tmp_path / "shop", users=150, items=60, events=2500)
+    data = ["--schema", example.schema, "--events", "gs://shop/events"]
+    account("submit", *data, "--gpus", 0, "--set", "training.epochs=1")
+    (job,) = account.server.runs
+
+    # Local folders stand in for the bucket. All else is as the server received it.
+    places = {name: str(getattr(example, name)) for name in ("events", "users", "items")}
+    parameters = account.parameters(job) | places | {"root": str(tmp_path / "root")}
+    pipeline = load_component_from_text(yaml.safe_dump(job["pipeline_spec"]))
+    assert execute(pipeline, parameters, tmp_path / "artifacts")
+
+    retriever = Retriever.load(resolve_model(tmp_path / "root"))
+    assert len(retriever.recommend(retriever.user_ids[0], k=5).items) == 5

@@ -1,0 +1,56 @@
+"""Five-field cron, checked, and kept to what both platforms read the same way."""
+
+import re
+from datetime import datetime
+from itertools import islice
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+
+from towerline.errors import TowerlineError
+
+_NAMES = "SUN|MON|TUE|WED|THU|FRI|SAT|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC"
+_VALUE = rf"(\d+|{_NAMES})"
+_TERM = rf"(\*|{_VALUE}(-{_VALUE})?)(/\d+)?"
+_FIELD = re.compile(rf"{_TERM}(,{_TERM})*")
+
+
+class Cron:
+    """`expression` has five fields, and fires when the one that the user wrote would."""
+
+    def __init__(self, text: str, time_zone: str = "UTC") -> None:
+        self.time_zone = time_zone
+        fields = text.upper().split()
+        _check_form(text, fields)
+        try:
+            weekdays = CronSim(" ".join(fields), datetime.now()).weekdays
+        except CronSimError as error:
+            raise TowerlineError(f"--cron '{text}': {str(error).lower()}") from None
+        if fields[4] != "*":
+            # Ordinary cron also takes 7 for Sunday. Kubeflow's parser stops at 6.
+            fields[4] = ",".join(str(day) for day in range(7) if weekdays & {day, day + 7})
+        self.expression = " ".join(fields)
+
+    def next_times(self, after: datetime | None = None) -> list[datetime]:
+        """The next three firing times, in the cron's time zone."""
+        start = (after or datetime.now()).astimezone(ZoneInfo(self.time_zone))
+        return list(islice(CronSim(self.expression, start), 3))
+
+
+def _check_form(text: str, fields: list[str]) -> None:
+    if len(fields) != 5:
+        raise TowerlineError(
+            f"--cron '{text}': write five fields (minute, hour, day, month, weekday), "
+            f'such as "0 3 * * *" for 03:00 every day'
+        )
+    for field in fields:
+        if not _FIELD.fullmatch(field):
+            raise TowerlineError(
+                f"--cron '{text}': '{field}' is not made of numbers, names, *, ranges and steps"
+            )
+    days = (fields[2], fields[4])
+    if "*" not in days and any("*" in field for field in days):
+        raise TowerlineError(
+            f"--cron '{text}': schedulers disagree on a * step in the day or the weekday when "
+            "both are given; write the days out, or leave one of the two as *"
+        )

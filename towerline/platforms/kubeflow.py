@@ -1,0 +1,187 @@
+"""Runs and schedules on Kubeflow Pipelines, through kfp.Client."""
+
+import io
+import json
+import os
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import kfp
+import kfp_server_api as api
+import urllib3
+import yaml
+from kfp.client import ServiceAccountTokenVolumeCredentials
+
+from towerline.errors import TowerlineError
+from towerline.platforms.cron import Cron
+from towerline.platforms.remote import Remote, Run, Schedule, Submission, UnreachableError
+
+# kfp's own wait does not know CANCELED, and would follow such a run for ever.
+FINAL_STATES = ("succeeded", "failed", "skipped", "canceled")
+TEMPORARY_STATUSES = (429, 500, 502, 503, 504)
+
+
+class _Client(kfp.Client):
+    def get_kfp_healthz(self, sleep_duration: int = 0) -> api.V2beta1GetHealthzResponse:
+        """Ask once. kfp's own retries a refusal with tracebacks, and accepts a login page."""
+        answer = self._healthz_api.healthz_service_get_healthz(
+            _preload_content=False, _request_timeout=30
+        )
+        try:
+            return api.V2beta1GetHealthzResponse(json.loads(answer.data).get("multi_user"))
+        except ValueError:
+            raise TowerlineError(
+                "--host answers with a page, not as the pipelines API: it may want a login, "
+                "or the URL may lack /pipeline"
+            ) from None
+
+
+class Kubeflow(Remote):
+    root_schemes = ("gs://", "s3://", "minio://")
+
+    def run_request(self, submission: Submission) -> dict[str, Any]:
+        return api.ApiClient().sanitize_for_serialization(
+            api.V2beta1Run(**self._shared_fields(submission))
+        )
+
+    def schedule_request(self, submission: Submission, cron: Cron) -> dict[str, Any]:
+        schedule = api.V2beta1RecurringRun(
+            **self._shared_fields(submission),
+            trigger=api.V2beta1Trigger(api.V2beta1CronSchedule(cron=_with_seconds(cron))),
+            namespace=self.platform.namespace,
+            mode=api.RecurringRunMode.ENABLE,
+            max_concurrency=1,
+            no_catchup=True,
+        )
+        return api.ApiClient().sanitize_for_serialization(schedule)
+
+    def submit(self, submission: Submission) -> Run:
+        with self._client() as client, self._arguments(submission) as arguments:
+            return self._run(client.run_pipeline(**arguments))
+
+    def poll(self, run: Run) -> Run:
+        with self._client() as client:
+            return self._run(client.get_run(run.id))
+
+    def schedules(self) -> list[Schedule]:
+        found: list[Schedule] = []
+        token = ""
+        with self._client() as client:
+            namespace = self.platform.namespace or client.get_user_namespace() or None
+            while True:
+                page = client.list_recurring_runs(token, page_size=100, namespace=namespace)
+                found += map(_schedule, page.recurring_runs or ())
+                if not (token := page.next_page_token):
+                    return found
+
+    def add_schedule(self, submission: Submission, cron: Cron, *, paused: bool) -> Schedule:
+        with self._client() as client, self._arguments(submission) as arguments:
+            created = client.create_recurring_run(
+                **arguments,
+                cron_expression=_with_seconds(cron),
+                namespace=self.platform.namespace,
+                enabled=not paused,
+                max_concurrency=1,
+                no_catchup=True,
+            )
+        return _schedule(created)
+
+    def pause(self, schedule: Schedule) -> None:
+        with self._client() as client:
+            client.disable_recurring_run(schedule.id)
+
+    def resume(self, schedule: Schedule) -> None:
+        with self._client() as client:
+            client.enable_recurring_run(schedule.id)
+
+    def delete(self, schedule: Schedule) -> None:
+        with self._client() as client:
+            client.delete_recurring_run(schedule.id)
+
+    def _shared_fields(self, submission: Submission) -> dict[str, Any]:
+        spec, *kubernetes = yaml.safe_load_all(submission.spec)
+        if kubernetes:
+            spec = {"pipeline_spec": spec, "platform_spec": kubernetes[0]}
+        return {
+            "display_name": self.platform.name,
+            "pipeline_spec": spec,
+            "runtime_config": api.V2beta1RuntimeConfig(
+                parameters=submission.parameters, pipeline_root=self.platform.artifacts
+            ),
+            "service_account": self.platform.service_account,
+        }
+
+    @contextmanager
+    def _arguments(self, submission: Submission) -> Iterator[dict[str, Any]]:
+        """What a run and a schedule both take. `enable_caching` would override the steps' own."""
+        platform = self.platform
+        experiment = self._connection.create_experiment(
+            platform.experiment or platform.name, namespace=platform.namespace
+        )
+        with tempfile.TemporaryDirectory() as scratch:
+            file = Path(scratch) / "pipeline.yaml"
+            file.write_text(submission.spec)
+            yield {
+                "experiment_id": experiment.experiment_id,
+                "job_name": platform.name,
+                "pipeline_package_path": str(file),
+                "params": submission.parameters,
+                "pipeline_root": platform.artifacts,
+                "service_account": platform.service_account,
+            }
+
+    def _run(self, run: api.V2beta1Run) -> Run:
+        pages = os.environ.get("KF_PIPELINES_UI_ENDPOINT", self._host).rstrip("/")
+        state = (run.state or "pending").lower()
+        link = f"{pages}/#/runs/details/{run.run_id}"
+        error = run.error.message if run.error else ""
+        return Run(run.run_id, link, state, state in FINAL_STATES, error)
+
+    @property
+    def _host(self) -> str:
+        usual = os.environ.get("KF_PIPELINES_ENDPOINT")
+        return self.platform.host or usual or self.platform.required("host")
+
+    @cached_property
+    def _connection(self) -> kfp.Client:
+        # Given a host, kfp reads a pod's token only when it is handed these credentials.
+        token_file = os.environ.get("KF_PIPELINES_SA_TOKEN_PATH")
+        credentials = ServiceAccountTokenVolumeCredentials(token_file) if token_file else None
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            client = _Client(host=self._host, credentials=credentials)
+        client.get_kfp_healthz()  # the constructor asks only when it knows no namespace
+        return client
+
+    @contextmanager
+    def _client(self) -> Iterator[kfp.Client]:
+        """The client, with its printing dropped and its errors told without their headers."""
+        try:
+            with redirect_stdout(io.StringIO()):
+                yield self._connection
+        except api.ApiException as error:
+            kind = UnreachableError if error.status in TEMPORARY_STATUSES else TowerlineError
+            body = error.body.decode() if isinstance(error.body, bytes) else error.body or ""
+            detail = " ".join(body.split())[:400]
+            raise kind(f"Kubeflow answered {error.status} {error.reason}: {detail}") from None
+        except urllib3.exceptions.HTTPError as error:
+            cause = getattr(error, "reason", error)
+            raise UnreachableError(f"--host: Kubeflow cannot be reached: {cause}") from None
+
+
+def _with_seconds(cron: Cron) -> str:
+    """Kubeflow reads seconds first: it would run `0 3 * * *` every hour."""
+    return f"0 {cron.expression}"
+
+
+def _schedule(recurring: api.V2beta1RecurringRun) -> Schedule:
+    by_cron = recurring.trigger and recurring.trigger.cron_schedule
+    cron = by_cron.cron if by_cron else ""
+    if cron.startswith("0 ") and len(cron.split()) == 6:
+        cron = cron.removeprefix("0 ")
+    state = "active" if recurring.status == api.V2beta1RecurringRunStatus.ENABLED else "paused"
+    return Schedule(recurring.recurring_run_id, recurring.display_name, cron, state)

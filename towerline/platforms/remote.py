@@ -1,0 +1,168 @@
+"""What Kubeflow and Vertex have in common: compiling, checking a request, keeping schedules."""
+
+import shlex
+import tempfile
+import time
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from towerline.config.platform import PlatformSettings
+from towerline.errors import TowerlineError
+from towerline.platforms.cron import Cron
+from towerline.platforms.dag import Request, load_pipeline
+
+POLL_SECONDS = 10
+MOST_FAILED_POLLS = 12
+
+
+class UnreachableError(TowerlineError):
+    """The platform did not answer, or not just now."""
+
+
+@dataclass(frozen=True)
+class Submission:
+    """A compiled pipeline, as YAML, and the parameters to run it with."""
+
+    spec: str
+    parameters: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    link: str
+    state: str
+    finished: bool = False
+    error: str = ""
+
+    @property
+    def succeeded(self) -> bool:
+        return self.state == "succeeded"
+
+
+@dataclass(frozen=True)
+class Schedule:
+    id: str
+    name: str
+    cron: str
+    state: str
+    """`active`, `paused`, or another state in the platform's own word."""
+
+
+class Remote(ABC):
+    """One platform. Nothing is contacted, and no credential read, until a call needs it."""
+
+    root_schemes: tuple[str, ...]
+
+    def __init__(self, platform: PlatformSettings) -> None:
+        self.platform = platform
+
+    @abstractmethod
+    def run_request(self, submission: Submission) -> dict[str, Any]:
+        """The JSON body that `submit` sends."""
+
+    @abstractmethod
+    def schedule_request(self, submission: Submission, cron: Cron) -> dict[str, Any]:
+        """The JSON body that `put_schedule` sends."""
+
+    @abstractmethod
+    def submit(self, submission: Submission) -> Run: ...
+
+    @abstractmethod
+    def poll(self, run: Run) -> Run: ...
+
+    @abstractmethod
+    def schedules(self) -> list[Schedule]: ...
+
+    @abstractmethod
+    def add_schedule(self, submission: Submission, cron: Cron, *, paused: bool) -> Schedule: ...
+
+    @abstractmethod
+    def pause(self, schedule: Schedule) -> None: ...
+
+    @abstractmethod
+    def resume(self, schedule: Schedule) -> None: ...
+
+    @abstractmethod
+    def delete(self, schedule: Schedule) -> None: ...
+
+    def prepare(self, request: Request, pipeline_file: Path | None = None) -> Submission:
+        """Check that steps can reach every path of the request, and compile the pipeline."""
+        for name, uri in {"--root": request.root, "artifacts": self.platform.artifacts}.items():
+            if uri and not uri.startswith(self.root_schemes):
+                schemes = " or ".join(self.root_schemes)
+                raise TowerlineError(f"{name}: '{uri}' must be a bucket folder, under {schemes}")
+        for name in ("events", "users", "items"):
+            path = getattr(request, name)
+            if path and not path.startswith(("gs://", "s3://", "minio://")):
+                raise TowerlineError(_copy_advice(name, path, request.root))
+        return Submission(compile_spec(self.platform, pipeline_file), request.parameters())
+
+    def wait(self, run: Run) -> Run:
+        """Follow a run to its end, through short outages."""
+        failures = 0
+        while True:
+            try:
+                run, failures = self.poll(run), 0
+            except UnreachableError:
+                failures += 1
+                if failures == MOST_FAILED_POLLS:
+                    raise
+            if run.finished:
+                return run
+            time.sleep(POLL_SECONDS)
+
+    def put_schedule(self, submission: Submission, cron: Cron) -> tuple[Schedule, bool]:
+        """Make this the one schedule of its name, and say whether it replaced any.
+
+        Kubeflow cannot change a schedule, and Vertex cannot unset a field of one. The new one is
+        made first, so a request that the platform refuses leaves the old one running.
+        """
+        old = self.schedules_named(self.platform.name)
+        paused = bool(old) and all(schedule.state == "paused" for schedule in old)
+        new = self.add_schedule(submission, cron, paused=paused)
+        for schedule in old:
+            self.delete(schedule)
+        return new, bool(old)
+
+    def schedules_named(self, name: str) -> list[Schedule]:
+        return [schedule for schedule in self.schedules() if schedule.name == name]
+
+
+def compile_spec(platform: PlatformSettings, pipeline_file: Path | None = None) -> str:
+    """The pipeline as YAML, for one target: Vertex cannot read Kubeflow's node settings."""
+    from kfp.compiler import Compiler
+
+    platform.required("target")
+    platform.required("image")
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch) / "pipeline.yaml"
+        Compiler().compile(load_pipeline(platform, pipeline_file), str(file))
+        spec = file.read_text()
+    executors = next(yaml.safe_load_all(spec))["deploymentSpec"]["executors"]
+    steps = [name.removeprefix("exec-").replace("-", "_") for name in executors]
+    for step in platform.steps:
+        if step not in steps:
+            raise TowerlineError(f"platform.steps: no step '{step}' among {', '.join(steps)}")
+    return spec
+
+
+def _copy_advice(name: str, path: str, root: str) -> str:
+    source = Path(path)
+    while not source.exists() and any(sign in str(source) for sign in "*?["):
+        source = source.parent  # a glob: copy the folder that it searches
+    copy = f"{root.rstrip('/')}/data/{source.resolve().name}"
+    if root.startswith("gs://"):
+        tool = ["gcloud", "storage", *(["rsync", "--recursive"] if source.is_dir() else ["cp"])]
+    else:
+        tool = ["aws", "s3", "sync" if source.is_dir() else "cp"]
+    command = shlex.join([*tool, str(source), copy.replace("minio://", "s3://")])
+    moved = "/".join([copy, *Path(path).relative_to(source).parts])
+    return (
+        f"--{name}: '{path}' is on this machine, where the steps cannot read it. Copy it with\n"
+        f"    {command}\nand pass --{name} {shlex.quote(moved)}"
+    )
