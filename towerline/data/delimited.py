@@ -3,10 +3,11 @@
 import csv
 import re
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,7 @@ from towerline.errors import TowerlineError
 from towerline.schema import FileLayout
 
 SEPARATORS = (",", ";", "\t", "|")
+_SMALL_BLOCK = 1 << 20
 csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.ROW_BYTES))
 
 
@@ -68,34 +70,53 @@ class DelimitedFile:
 
     def _with_arrow(self, malformed: Malformed) -> Iterator[pa.Table]:
         irregular: list[str] = []
+        uneven = last_number = 0
 
         def set_aside(row: pyarrow.csv.InvalidRow) -> str:
-            irregular.append(row.text)
+            nonlocal uneven, last_number
+            if row.number > last_number:  # A second reading meets the same rows again.
+                irregular.append(row.text)
+                uneven, last_number = uneven + 1, row.number
             return "skip"
 
+        for batch in self._regular_rows(set_aside):
+            yield pa.table(batch.columns, names=self.names)
+            if len(irregular) > CHUNK_ROWS:
+                yield self._recovered(irregular, malformed)
+        if irregular:
+            if uneven == 1:
+                self._refuse_truncation(irregular[0])
+            yield self._recovered(irregular, malformed)
+
+    def _regular_rows(self, set_aside: Callable[[Any], str]) -> Iterator[pa.RecordBatch]:
+        """Arrow reads 32 blocks ahead and needs a row to fit in one, so start with small blocks."""
+        done = 0
+        try:
+            for batch in self._blocks(_SMALL_BLOCK, set_aside):
+                done += len(batch)
+                yield batch
+        except pa.ArrowInvalid as error:
+            if "straddl" not in str(error):
+                raise
+            for batch in self._blocks(limits.ROW_BYTES, set_aside):
+                yield batch[min(done, len(batch)) :]
+                done = max(done - len(batch), 0)
+
+    def _blocks(self, size: int, set_aside: Callable[[Any], str]) -> Iterator[pa.RecordBatch]:
         numbers = [str(n) for n in range(len(self.names))]
         reading = pyarrow.csv.ReadOptions(
             column_names=numbers,
             skip_rows=self.skipped,
             encoding=self.encoding,
-            block_size=limits.ROW_BYTES,
+            block_size=size,
             use_threads=False,
         )
         parsing = pyarrow.csv.ParseOptions(
             delimiter=self.separator, newlines_in_values=True, invalid_row_handler=set_aside
         )
         as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(numbers, pa.string()))
-        uneven = 0
         with open_bytes(self.file) as stream:
-            for batch in pyarrow.csv.open_csv(stream, reading, parsing, as_text):
-                yield pa.table(batch.columns, names=self.names)
-                if len(irregular) > CHUNK_ROWS:
-                    uneven += len(irregular)
-                    yield self._recovered(irregular, malformed)
-        if irregular:
-            if uneven + len(irregular) == 1:
-                self._refuse_truncation(irregular[0])
-            yield self._recovered(irregular, malformed)
+            yield from pyarrow.csv.open_csv(stream, reading, parsing, as_text)
 
     def _recovered(self, lines: list[str], malformed: Malformed) -> pa.Table:
         rows = [next(_split([line], self.separator), []) for line in lines]

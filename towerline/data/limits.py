@@ -5,7 +5,7 @@ from towerline.errors import TowerlineError
 ROWS = 500_000_000
 IDS = 20_000_000
 ID_BYTES = 1_000
-ROW_BYTES = 4 << 20
+ROW_BYTES = 16 << 20
 VECTOR_LENGTH = 4_096
 
 # Past these two a value is cut, not refused: its beginning says enough about an item.

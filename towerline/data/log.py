@@ -21,7 +21,7 @@ from towerline.schema import ITEM, SLICE, USER, Schema
 FORMAT_VERSION = 1
 MANIFEST, EVENTS, BEFORE_TEST = "log.json", "events.parquet", "before_test"
 TABLES = {USER: "users.parquet", ITEM: "items.parquet"}
-BATCH_ROWS = 1 << 18
+BATCH_ROWS = 1 << 17
 
 
 class Manifest(BaseModel):

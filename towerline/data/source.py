@@ -27,6 +27,7 @@ from towerline.schema import FileLayout
 
 Input = Path | str | pd.DataFrame
 
+_CHUNK_BYTES = 8 << 20
 _DAMAGE = (OSError, EOFError, ValueError, csv.Error, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
@@ -59,14 +60,14 @@ class Source:
             yield from self._frame_chunks(self.data, required)
         # Each chunk costs a few queries, so those of small files are joined.
         held: list[Chunk] = []
-        rows = 0
+        size = 0
         for number in range(len(self.files)):
             for chunk in self.file_chunks(number, required):
-                if held and (rows >= CHUNK_ROWS or not _alike(held[0], chunk)):
+                if held and (size >= _CHUNK_BYTES or not _alike(held[0], chunk)):
                     yield _joined(held)
-                    held, rows = [], 0
+                    held, size = [], 0
                 held.append(chunk)
-                rows += len(chunk.table)
+                size += chunk.table.nbytes
         if held:
             yield _joined(held)
 

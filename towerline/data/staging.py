@@ -9,6 +9,7 @@ from towerline.data import limits
 from towerline.data.header import Required, match_columns, spelling
 from towerline.data.source import Chunk, Source
 from towerline.data.tables import chunk_ids
+from towerline.data.threads import prefetched
 from towerline.data.times import staged_order, staged_times
 from towerline.data.values import as_text, staged_column
 from towerline.data.workspace import Workspace
@@ -24,7 +25,7 @@ def stage_events(
 ) -> int:
     """Fill `staged`, and give the number of rows read, empty ones aside."""
     rows, statement = 0, "CREATE TABLE staged AS"
-    for chunk in source.chunks(required):
+    for chunk in prefetched(source.chunks(required)):
         if not len(chunk.table):
             continue
         listed, unlisted = _staged(chunk, required, schema, carried, source)
@@ -45,6 +46,7 @@ def stage_events(
         statement = "INSERT INTO staged"
     if not rows and not source.malformed.count:
         raise TowerlineError(f"{source.name}: there are no rows")
+    pa.default_memory_pool().release_unused()
     return rows
 
 

@@ -55,7 +55,7 @@ def workspace(memory_mb: int) -> Iterator[Workspace]:
             with duckdb.connect(config=config) as connection:
                 work = Workspace(connection)
                 # Each thread needs its own buffers, whatever the machine's number of cores.
-                threads = min(work.row("SELECT current_setting('threads')")[0], memory_mb // 128)
+                threads = min(work.row("SELECT current_setting('threads')")[0], memory_mb // 64)
                 work.rows(f"SET threads = {threads}; SET enable_progress_bar = false")
                 yield work
     except duckdb.OutOfMemoryException as error:

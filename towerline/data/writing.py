@@ -1,5 +1,6 @@
 """The second half of ingest: splitting and sorting the checked events, and writing the log."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -56,13 +57,13 @@ def _appearances(work: Workspace, side: Entities) -> tuple[np.ndarray, np.ndarra
 def _write_events(work: Workspace, views: list[ViewWriter], checked: Checked, order: str) -> None:
     selected = ", ".join([*_OWN_COLUMNS.values(), *checked.context])
     query = work.connection.sql(f"SELECT {selected} FROM sliced ORDER BY {order}")
-    with query.to_arrow_reader(BATCH_ROWS) as batches:
+    with query.to_arrow_reader(BATCH_ROWS) as batches, ThreadPoolExecutor() as threads:
         for batch in batches:
             columns = {name: batch[key] for name, key in _OWN_COLUMNS.items()}
             for key, (name, kind) in checked.context.items():
                 columns[name] = checked.final(batch[key], key).cast(ARROW_TYPES[kind])
-            for view in views:
-                view.write_events(pa.table(columns))
+            for writing in [threads.submit(view.write_events, pa.table(columns)) for view in views]:
+                writing.result()
 
 
 def _write_manifests(
