@@ -90,6 +90,19 @@ def test_a_rolling_window_drops_old_days_and_still_starts_warm(tmp_path):
     assert last_record(shop.root).profile["events"] == pytest.approx(4000, abs=1)
 
 
+def test_the_example_never_replaces_a_real_model(shop):
+    with pytest.raises(SystemExit, match="1"):
+        run_step("ingest", shop.folder, root=str(shop.root))
+    assert "another --root" in last_record(shop.root).reason
+
+
+def test_the_examples_model_sets_no_bar_for_real_data(tmp_path):
+    shop = Shop(tmp_path)
+    run_step("ingest", tmp_path, root=str(shop.root), run_id="example")
+    shop.publish(Plan.load(tmp_path / "plan"))
+    assert shop.ingest(shop_events(3)).live is None
+
+
 def test_settings_and_schema_survive_the_pipeline_parameters(tmp_path):
     overrides = ["seed=9007199254740993", "model.hidden_dims=[64,32]", "evaluation.ks=[3]"]
     settings, schema = Settings.load(None, overrides), Schema.model_validate(SCHEMA)

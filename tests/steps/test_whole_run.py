@@ -98,8 +98,8 @@ def test_a_refresh_that_went_wrong_is_refused(run, tmp_path):
     plan = copy_of(run, tmp_path)
     broken = Retriever.load(run.folder / "serving")
     broken.save(tmp_path / "serving")
-    (vectors,) = (tmp_path / "serving").rglob("user_vectors.npy")
-    np.save(vectors, np.random.default_rng(0).normal(size=broken.user_vectors.shape).astype("f"))
+    noise = np.random.default_rng(0).normal(size=broken.user_vectors.shape)
+    np.save(tmp_path / "serving/users/vectors.npy", noise.astype("f"))
 
     with pytest.raises(SystemExit, match="3"):
         run_step("publish", tmp_path, evaluated=run.folder / "evaluated")

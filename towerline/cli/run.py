@@ -27,6 +27,10 @@ class Seen(StrEnum):
 
 
 _SEEN_HELP = "Whether lists may hold items that the user already had. By default, repeats decide."
+_AFTER_REFUSAL = (
+    "The live model stays. If this is another data set, give it its own --root. "
+    "To publish regardless, add --set gate.enabled=false."
+)
 
 
 def run(
@@ -79,18 +83,29 @@ def _execute(request: Request, file: Path | None, registry: Registry) -> tuple["
             with StepDisplay(err, logs) as display, local.output_to(display):
                 succeeded = local.execute(pipeline, request.parameters(), Path(scratch))
         except KeyboardInterrupt:
-            Run(request.root, request.run_id).end("failed", "interrupted")
+            _ended(request, display.step, "interrupted")
             raise
         finally:
             for log in [] if beside_root else logs.iterdir():
                 registry.storage.upload(log, f"{folder}/logs/{log.name}")
-    ended = Run(request.root, request.run_id)
-    if succeeded or ended.record.outcome == "refused":
-        return ended.record, ""
-    if ended.record.outcome == "running":
-        ended.end("failed", display.cause)
+    if succeeded:
+        return Run(request.root, request.run_id).record, ""
+    record = _ended(request, display.step, display.cause)
+    if record.outcome == "refused":
+        return record, ""
     log = registry.storage.uri(f"{folder}/logs/{display.step}.log")
-    return ended.record, f"{display.cause}\nThe step's log is {log}"
+    return record, f"{display.cause}\nThe step's log is {log}"
+
+
+def _ended(request: Request, step: str, cause: str) -> "RunRecord":
+    """The record of a run that stopped. A step that was killed could not close it."""
+    from towerline.steps.run import Run
+
+    stopped = Run(request.root, request.run_id)
+    if stopped.record.outcome == "running":
+        stopped.begin(step)
+        stopped.end("failed", cause)
+    return stopped.record
 
 
 def _run_with_figures(registry: Registry, record: "RunRecord") -> "RunRecord":
@@ -133,6 +148,8 @@ def _print_closing(
         console.print(figures_table(shown.evaluation))
     style = {"promoted": "green", "refused": "red"}.get(record.outcome, "yellow")
     console.print(f"{record.label.capitalize()}. {record.why}", style=style)
+    if record.verdict and not record.verdict.promote:
+        console.print(_AFTER_REFUSAL)
     live = registry.live_id()
     places = {
         "Live model": uri(f"versions/{live}") if live else None,

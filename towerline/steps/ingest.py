@@ -41,11 +41,11 @@ def ingest(
     with step("ingest", root, run_id or new_id()) as run, TemporaryDirectory() as scratch:
         run.update(source=events or EXAMPLE)
         chosen = Settings.checked(_parsed(settings, "settings"), "settings")
-        live = run.registry.live()
+        live = _live_version(run)
         sources = _sources(schema, events, users, items, Path(scratch))
         check_towers_have_input(sources[0], chosen)
         log = datasets.ingest(*sources, settings=chosen, into=data)
-        decided = _plan(run, root, chosen, log, live)
+        decided = _plan(run, chosen, log, live)
         decided.save(plan)
         run.update(
             live_version=decided.live,
@@ -68,6 +68,22 @@ def _parsed(text: str, name: str) -> object:
         raise TowerlineError(f"{name}: the pipeline parameter is not JSON: {error}") from None
 
 
+def _live_version(run: Run) -> Version | None:
+    """The example's model neither replaces a real one nor sets the bar for it."""
+    live = run.registry.live()
+    if live is None:
+        return None
+    was_example = version_record(run.registry, live.id).source == EXAMPLE
+    if was_example == (run.record.source == EXAMPLE):
+        return live
+    if was_example:
+        return None
+    raise TowerlineError(
+        f"{run.registry.storage.uri()} has a live model of your own data, which the example would "
+        "replace; give --schema and --events, or another --root"
+    )
+
+
 def _sources(schema: str, events: str, users: str, items: str, scratch: Path) -> tuple:
     """The schema, and local paths of the three tables."""
     if not (schema or events or users or items):
@@ -83,7 +99,8 @@ def _sources(schema: str, events: str, users: str, items: str, scratch: Path) ->
     return checked, *paths
 
 
-def _plan(run: Run, root: str, settings: Settings, log: EventLog, live: Version | None) -> Plan:
+def _plan(run: Run, settings: Settings, log: EventLog, live: Version | None) -> Plan:
+    root = run.registry.storage.uri()
     lineage = Lineage(
         run=run.record.id,
         started=run.record.started,

@@ -50,6 +50,8 @@ class Run:
     def end(self, outcome: Outcome, reason: str = "") -> None:
         """Record how the run ended, and list it on the root's page of runs."""
         self.update(outcome=outcome, reason=reason, finished=_now())
+        if self.writes and outcome == "failed" and self.record.evaluation:
+            self.report()  # the one that evaluate drew says that the model may go live
         if self.writes:
             write_index(self.registry)
 
