@@ -33,8 +33,8 @@ _BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
 
 
 def page() -> str:
-    sections = [INTRODUCTION, "## General\n", _table(_rows(Settings(), "", nested=False))]
-    for name, section in Settings():
+    sections = [INTRODUCTION, "## General\n", _table(_rows(Settings.load(), "", nested=False))]
+    for name, section in Settings.load():
         if isinstance(section, BaseModel):
             heading = f"## {name}\n\n{_one_line(type(section).__doc__)}".strip()
             sections += [f"{heading}\n", _table(_rows(section, f"{name}."))]

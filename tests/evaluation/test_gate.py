@@ -29,10 +29,8 @@ def test_a_model_as_good_as_the_live_one_goes_live():
 def test_a_model_clearly_worse_than_the_live_one_is_refused():
     found = verdict(evaluation_of(FAIR, live=GOOD, popular=POOR))
     assert (found.promote, found.status) == (False, "refused")
-    assert (
-        f"{FAIR.mean():.4f} is clearly worse than the live model ({GOOD.mean():.4f})"
-        in found.reason
-    )
+    figures = f"{FAIR.mean():.4f} against {GOOD.mean():.4f}"
+    assert f"clearly worse than the live model ({figures})" in found.reason
 
 
 def test_the_live_model_is_judged_by_todays_figures_not_by_its_record():
@@ -41,7 +39,7 @@ def test_the_live_model_is_judged_by_todays_figures_not_by_its_record():
 
 
 def test_the_best_baseline_is_the_one_to_match():
-    assert failed(evaluation_of(FAIR, popular=POOR, again=GOOD)) == ["against buy it again"]
+    assert failed(evaluation_of(FAIR, popular=POOR, again=GOOD)) == ["paired test"]
 
 
 def test_pairing_finds_a_small_steady_loss_which_the_tolerance_may_forgive():
@@ -64,18 +62,24 @@ def test_equal_models_are_refused_no_more_often_than_the_confidence_allows(
 @pytest.mark.parametrize(
     ("today", "checks"),
     [
-        (evaluation_of(GOOD, events=4_999), ["input volume"]),
+        (evaluation_of(GOOD, events=4_999), ["input events"]),
         (evaluation_of(GOOD, events=5_000), []),
         (evaluation_of(GOOD, index_recall=0.4), ["index recall"]),
         (evaluation_of(GOOD, coverage=0.2), ["coverage"]),
         (evaluation_of(POOR, live=POOR, popular=POOR), ["NDCG@10", "recall@10"]),
-        (evaluation_of(POOR, seen="allow"), []),
     ],
 )
 def test_a_fall_under_half_of_the_record_is_refused(today, checks):
     assert failed(today) == checks
     assert verdict(today).promote == (not checks)
     assert verdict(today, RECORD, "gate.floor=0.1").promote
+
+
+def test_a_new_seen_rule_excuses_a_fall_only_if_the_user_chose_it():
+    today = evaluation_of(POOR, seen="allow")
+    assert failed(today) == ["NDCG@10", "recall@10"]
+    assert "from exclude to allow" in verdict(today).reason
+    assert verdict(today, RECORD, "seen=allow").promote
 
 
 @pytest.mark.parametrize("today", [NO_TEST, evaluation_of(np.ones(29), popular=np.zeros(29))])

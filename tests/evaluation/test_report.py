@@ -89,7 +89,7 @@ def test_the_report_has_every_part(browser, full_report, shop):
             "NDCG@10 over the last 3 scored runs",
             "What users would have seen",
             "Similar items",
-            "Steps",
+            "Time and peak memory by step",
             "Settings that differ from the defaults",
         ]
         assert (

@@ -92,7 +92,7 @@ def compare(
         print(json.dumps({"runs": [_brief(one), _brief(other)], **found}))
         return
     columns = [Column(name, justify="right", overflow="fold") for name in (one.id, other.id)]
-    table = _table(Column(overflow="fold"), *columns, Column("change", justify="right"))
+    table = _table(Column(no_wrap=True), *columns, Column("change", justify="right"))
     table.add_row("outcome", _outcome(one), _outcome(other))
     for name, (then, now) in figures.items():
         write = wording.figure if "@" in name else wording.plain
@@ -129,7 +129,7 @@ def _find(registry: Registry, name: str) -> RunRecord:
 
 
 def _table(*columns: Column | str) -> Table:
-    return Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
+    return Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
 
 
 def _outcome(run: RunRecord) -> Text:
@@ -142,8 +142,9 @@ def _brief(run: RunRecord) -> dict[str, Any]:
 
 
 def _figures(run: RunRecord) -> dict[str, float]:
-    seconds = {"seconds": sum(run.seconds.values())}
-    return (logged_metrics(run.evaluation) if run.evaluation else {}) | seconds
+    logged = logged_metrics(run.evaluation) if run.evaluation else {}
+    levels = {name: value for name, value in logged.items() if "_over_" not in name}
+    return levels | {"seconds": sum(run.seconds.values())}
 
 
 def _side_by_side(one: dict[str, Any], other: dict[str, Any]) -> dict[str, tuple[Any, Any]]:

@@ -28,8 +28,8 @@ def line_chart(
     if not everything:
         return None
     xs, ys = zip(*everything, strict=True)
-    x_labels = x_labels or {x: f"{x:g}" for x in round_steps(min(xs), max(xs)) if x == int(x)}
-    left, right = min(*xs, *x_labels, math.inf), max(*xs, *x_labels, -math.inf)
+    x_labels = x_labels or {x: f"{x:g}" for x in round_steps(min(xs), max(xs))}
+    left, right = min(*xs, *x_labels), max(*xs, *x_labels)
     y_ticks = round_steps(0 if from_zero else min(ys), max(ys))
 
     def across(x: float) -> float:

@@ -1,7 +1,5 @@
 """The decision whether a new model goes live."""
 
-from collections.abc import Iterator
-
 from scipy.special import stdtrit
 
 from towerline.config import Settings
@@ -17,40 +15,38 @@ def decide(evaluation: Evaluation, live_record: Evaluation | None, settings: Set
     from figures that were both measured afresh, in `evaluation`.
     """
     gate = settings.gate
-    enough = _enough_users(evaluation, gate)
-    checks = [enough]
-    if enough.passed:
-        rivals = [name for name in (LIVE, evaluation.best_baseline) if name in evaluation.systems]
-        checks += [_not_worse(evaluation, rival, gate) for rival in rivals if rival]
-    if live_record is not None:
-        checks += _no_collapse(evaluation, live_record, gate)
+    users = Check(
+        name="test users",
+        passed=evaluation.users >= gate.min_users,
+        finding=f"{evaluation.users:,}, where gate.min_users is {gate.min_users:,}",
+    )
+    rivals = (LIVE, evaluation.best_baseline) if users.passed else ()
+    paired = [_paired(evaluation, r, gate) for r in rivals if r in evaluation.differences]
+    floors = _floors(evaluation, live_record, settings) if live_record else []
+    checks = [users, *paired, *floors]
 
-    faults = " ".join(check.finding for check in checks if not check.passed)
-    if not faults:
-        reason = " ".join(check.finding for check in checks if check.name.startswith("against"))
-        return Verdict(promote=True, status="passed", reason=reason, checks=checks)
+    if all(check.passed for check in checks):
+        return Verdict(promote=True, status="passed", reason=_standing(paired), checks=checks)
+    reason = _faults(users, paired, floors, gate)
     if live_record is None:
         return Verdict(
             promote=True,
-            status="below baseline" if enough.passed else "unevaluated",
-            reason=f"{faults} It goes live because there is no other model.",
+            status="below baseline" if users.passed else "unevaluated",
+            reason=f"{reason} There was no live model to keep.",
             checks=checks,
         )
     if not gate.enabled:
-        reason = f"{faults} It goes live because gate.enabled is false."
+        reason += " It was let through because gate.enabled is false."
         return Verdict(promote=True, status="overridden", reason=reason, checks=checks)
-    return Verdict(promote=False, status="refused", reason=faults, checks=checks)
+    if settings.seen is None and evaluation.seen != live_record.seen:
+        reason += (
+            f" The share of repeats also changed the seen rule from {live_record.seen} to "
+            f"{evaluation.seen}; if that is right, set seen={evaluation.seen}."
+        )
+    return Verdict(promote=False, status="refused", reason=reason, checks=checks)
 
 
-def _enough_users(evaluation: Evaluation, gate: GateSettings) -> Check:
-    passed = evaluation.users >= gate.min_users
-    finding = f"{evaluation.users:,} test users, where gate.min_users asks for {gate.min_users:,}."
-    if not passed:
-        finding = f"There is too little data to judge: {finding}"
-    return Check(name="test users", passed=passed, finding=finding)
-
-
-def _not_worse(evaluation: Evaluation, rival: str, gate: GateSettings) -> Check:
+def _paired(evaluation: Evaluation, rival: str, gate: GateSettings) -> Check:
     """A one-sided paired t-test of whether the model loses more than the tolerance."""
     ours, theirs = evaluation.metrics[HEADLINE], evaluation.systems[rival][HEADLINE]
     difference = evaluation.differences[rival]
@@ -63,40 +59,52 @@ def _not_worse(evaluation: Evaluation, rival: str, gate: GateSettings) -> Check:
     else:
         relation = "not clearly different from" if difference.value >= 0 else "not clearly below"
     name = NAMES[rival] if rival == LIVE else f"the best baseline, {NAMES[rival]}"
-    return Check(
-        name=f"against {NAMES[rival]}",
-        passed=not worse,
-        finding=f"NDCG@10 of {ours:.4f} is {relation} {name} ({theirs:.4f}).",
-    )
+    finding = f"{relation} {name} ({ours:.4f} against {theirs:.4f})"
+    return Check(name="paired test", passed=not worse, finding=finding)
 
 
-def _no_collapse(today: Evaluation, record: Evaluation, gate: GateSettings) -> Iterator[Check]:
+def _floors(today: Evaluation, record: Evaluation, settings: Settings) -> list[Check]:
+    gate = settings.gate
     pairs = [
-        ("input volume", today.input_events, record.input_events, "{:,} events"),
-        ("index recall", today.index_recall, record.index_recall, "{:.3f}"),
+        ("input events", today.input_events, record.input_events, ","),
+        ("index recall", today.index_recall, record.index_recall, ".3f"),
     ]
-    # A handful of users give noise, and another split or seen rule asks another question.
-    if min(today.users, record.users) >= gate.min_users and _task(today) == _task(record):
-        pairs += [
-            (name, today.metrics[key], record.metrics[key], form)
-            for name, key, form in [
-                ("NDCG@10", HEADLINE, "{:.4f}"),
-                ("recall@10", "recall@10", "{:.4f}"),
-                ("coverage", COVERAGE, "{:.1%}"),
-            ]
+    judged = min(today.users, record.users) >= gate.min_users
+    if judged and not _new_task(today, record, settings):
+        figures = [
+            ("NDCG@10", HEADLINE, ".4f"),
+            ("recall@10", "recall@10", ".4f"),
+            ("coverage", COVERAGE, ".2%"),
         ]
-    for name, now, then, form in pairs:
-        if now is None or then is None:
-            continue
-        passed = now >= gate.floor * then
-        relation = "against" if passed else f"under {gate.floor:.0%} of"
-        yield Check(
-            name=name,
-            passed=passed,
-            finding=f"{name[0].upper()}{name[1:]} is {form.format(now)}, {relation} "
-            f"the {form.format(then)} on the live model's record.",
+        pairs += [(name, today.metrics[m], record.metrics[m], form) for name, m, form in figures]
+    return [
+        Check(
+            name=name, passed=now >= gate.floor * then, finding=f"{now:{form}} (was {then:{form}})"
         )
+        for name, now, then, form in pairs
+        if now is not None and then is not None
+    ]
 
 
-def _task(evaluation: Evaluation) -> tuple[str, str | None]:
-    return evaluation.seen, evaluation.split.get("method")
+def _new_task(today: Evaluation, record: Evaluation, settings: Settings) -> bool:
+    """Whether the user asked another question, whose figures the record cannot speak for.
+
+    A seen rule that the data changed by itself is no excuse: a scrambled export does just that.
+    """
+    new_split = today.split.get("method") != record.split.get("method")
+    return new_split or settings.seen not in (None, record.seen)
+
+
+def _standing(paired: list[Check]) -> str:
+    return f"In NDCG@10, the model is {' and '.join(check.finding for check in paired)}."
+
+
+def _faults(users: Check, paired: list[Check], floors: list[Check], gate: GateSettings) -> str:
+    sentences = []
+    if not users.passed:
+        sentences.append(f"There is too little data to judge. Test users: {users.finding}.")
+    if lost := [check for check in paired if not check.passed]:
+        sentences.append(_standing(lost))
+    if fallen := ", ".join(f"{check.name} {check.finding}" for check in floors if not check.passed):
+        sentences.append(f"Under {gate.floor:.0%} of the live model's record: {fallen}.")
+    return " ".join(sentences)

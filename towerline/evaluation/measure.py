@@ -54,12 +54,11 @@ def evaluate(
         return Evaluation(**found)
 
     ks = sorted({HEADLINE_K, *options.ks})
-    users = log.users().iloc[log.user_ids.get_indexer(holdout.user_ids)]
-    queries = _Queries(holdout, users if log.schema.user_features else None)
+    queries = _Queries(holdout, log)
     lists = {MODEL: queries.lists(retriever, ks[-1])}
     if live:
         lists[LIVE] = queries.lists(live, ks[-1])
-    catalogue = np.flatnonzero(holdout.item_ids.isin(retriever.item_ids))
+    catalogue = np.flatnonzero(retriever.item_ids.get_indexer(holdout.item_ids) >= 0)
     lists |= baseline_lists(holdout, catalogue, ks[-1])
 
     found |= _compare(holdout, lists, ks, found["items"])
@@ -76,9 +75,11 @@ def evaluate(
 class _Queries:
     """Asks a retriever about the holdout's users, and answers in the holdout's item codes."""
 
-    def __init__(self, holdout: Holdout, user_features: pd.DataFrame | None) -> None:
+    def __init__(self, holdout: Holdout, log: EventLog) -> None:
         self.holdout = holdout
-        self._features = user_features
+        self._features = None
+        if log.schema.user_features:
+            self._features = log.users().iloc[log.user_ids.get_indexer(holdout.user_ids)]
 
     def lists(
         self,

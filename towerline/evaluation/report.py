@@ -79,15 +79,16 @@ def _recall_chart(evaluation: Evaluation) -> LineChart | None:
 def _trend_chart(runs: Sequence[RunRecord]) -> LineChart | None:
     if len(runs) < 2:
         return None
-    series: dict[str, list[tuple[float, float]]] = {}
+    series: dict[str, list[tuple[float, float]]] = {name: [] for name in NAMES}
     for place, run in enumerate(runs):
         for name, figures in run.evaluation.systems.items() if run.evaluation else ():
-            series.setdefault(name, []).append((place, figures[HEADLINE]))
+            series[name].append((place, figures[HEADLINE]))
     labelled = range(len(runs) - 1, -1, -(len(runs) // 5 + 1))
-    return line_chart(series, {place: f"{runs[place].started:%b %d}" for place in labelled})
+    form = "%H:%M" if runs[0].started.date() == runs[-1].started.date() else "%b %d"
+    return line_chart(series, {place: runs[place].started.strftime(form) for place in labelled})
 
 
 def _changed_settings(record: RunRecord) -> dict[str, Any]:
-    defaults = wording.flattened(Settings().model_dump(mode="json"))
+    defaults = wording.flattened(Settings.load().model_dump(mode="json"))
     chosen = wording.flattened(record.settings)
     return {key: value for key, value in chosen.items() if value != defaults.get(key)}

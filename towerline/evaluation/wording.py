@@ -57,7 +57,7 @@ def scope(evaluation: Evaluation) -> str:
 
 def flattened(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings under keys like `model.dropout`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, dict):
             flat |= flattened(value, f"{prefix}{key}.")
