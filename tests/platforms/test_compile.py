@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 import yaml
-from google.cloud.aiplatform_v1 import AcceleratorType
+from google.cloud.aiplatform_v1 import AcceleratorType, CustomJobSpec
+from google.protobuf.json_format import ParseDict
 
 from tests.platforms.commands import towerline
 from towerline import TowerlineError
@@ -45,9 +46,7 @@ def compiled(tmp_path):
     return run
 
 
-@pytest.mark.parametrize(
-    ("target", "gpu"), [("kfp", "nvidia.com/gpu"), ("vertex", "NVIDIA_TESLA_T4")]
-)
+@pytest.mark.parametrize(("target", "gpu"), [("kfp", "nvidia.com/gpu"), ("vertex", "NVIDIA_L4")])
 def test_defaults(compiled, target, gpu):
     result = compiled(target)
     assert result.gpus() == {"train": (gpu, 1), "refresh": (gpu, 1)}
@@ -151,3 +150,10 @@ def test_kfps_own_ways_to_compile_work(ejected, command):
     program, *arguments = command.split()
     subprocess.run([Path(sys.executable).with_name(program), *arguments], cwd=ejected, check=True)
     assert Compiled(ejected / "pipeline.yaml").gpus()["train"] == ("nvidia.com/gpu", 1)
+
+
+def test_the_manuals_worker_pools_are_a_custom_job():
+    page = (Path(__file__).parents[2] / "docs" / "vertex.md").read_text()
+    job = yaml.safe_load(page.split("```yaml")[-1].partition("```")[0])
+    pools = ParseDict(job, CustomJobSpec.pb()()).worker_pool_specs
+    assert [pool.replica_count for pool in pools] == [1, 3]

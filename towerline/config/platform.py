@@ -39,8 +39,8 @@ class PlatformSettings(StrictModel):
     gpus: int = Field(1, ge=0)
     """GPUs for each training step. With 0, they train on the CPU."""
     gpu_type: str | None = None
-    """By default `nvidia.com/gpu`, a resource name, on Kubeflow and `NVIDIA_TESLA_T4` on Vertex."""
-    steps: dict[str, StepResources] = {}
+    """By default `nvidia.com/gpu`, a resource name, on Kubeflow and `NVIDIA_L4` on Vertex."""
+    steps: dict[str, StepResources] = Field(default_factory=dict)
     """CPU, memory and retries by step, as in `platform.steps.train.memory_gb=32`."""
     service_account: str | None = None
     """Whom the steps run as: a Kubernetes service account, or a Google one's address."""
@@ -50,9 +50,9 @@ class PlatformSettings(StrictModel):
     """Kubeflow: the URL of the pipelines API. By default, `KF_PIPELINES_ENDPOINT`."""
     namespace: str | None = None
     """Kubeflow: the profile's namespace, where the cluster has several users."""
-    node_selector: dict[str, str] = {}
+    node_selector: dict[str, str] = Field(default_factory=dict)
     """Kubeflow: labels of the nodes that steps with a GPU run on."""
-    tolerations: list[str] = []
+    tolerations: list[str] = Field(default_factory=list)
     """Kubeflow: taints that steps with a GPU tolerate beside the GPU's, as `key` or `key=value`."""
     retry_policy: Literal["Always", "OnFailure", "OnError"] | None = None
     """Kubeflow: which failures are retried. By default the cluster decides."""

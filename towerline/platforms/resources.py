@@ -93,7 +93,7 @@ def _kubeflow_gpu(task: PipelineTask, platform: PlatformSettings) -> str:
 
 
 def _vertex_gpu(platform: PlatformSettings) -> str:
-    gpu_type = platform.gpu_type or "NVIDIA_TESLA_T4"
+    gpu_type = platform.gpu_type or "NVIDIA_L4"
     if gpu_type not in VERTEX_GPUS:
         raise TowerlineError(f"--gpu-type: Vertex has {', '.join(VERTEX_GPUS)}; not '{gpu_type}'")
     if platform.gpus not in (1, 2, 4, 8, 16):
