@@ -4,6 +4,7 @@ import base64
 import email
 import itertools
 import json
+import logging
 import socket
 import threading
 from contextlib import contextmanager
@@ -28,6 +29,7 @@ def moto_bucket():
     import boto3
     from moto.server import ThreadedMotoServer
 
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     try:

@@ -86,8 +86,8 @@ def _execute(request: Request, file: Path | None, registry: Registry) -> tuple["
             _ended(request, display.step, "interrupted")
             raise
         finally:
-            for log in [] if beside_root else logs.iterdir():
-                registry.storage.upload(log, f"{folder}/logs/{log.name}")
+            for log_file in [] if beside_root else logs.iterdir():
+                registry.storage.upload(log_file, f"{folder}/logs/{log_file.name}")
     if succeeded:
         return Run(request.root, request.run_id).record, ""
     record = _ended(request, display.step, display.cause)
