@@ -3,7 +3,7 @@
 import codecs
 import json
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import Field, field_validator, model_validator
@@ -79,7 +79,9 @@ class Schema(StrictModel):
     @classmethod
     def load(cls, file: Path | str) -> Self:
         """Read a JSON or YAML schema file."""
-        return cls.checked(read_document(file), str(file))
+        values = read_document(file)
+        values.pop("$schema", None)  # Points an editor at the JSON Schema.
+        return cls.checked(values, str(file))
 
     def save(self, file: Path | str) -> None:
         """Write what differs from the defaults, as JSON or, by the file's suffix, YAML."""
@@ -90,6 +92,13 @@ class Schema(StrictModel):
             text = json.dumps(values, indent=2, ensure_ascii=False) + "\n"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, "utf-8")
+
+    @classmethod
+    def json_schema(cls) -> dict[str, Any]:
+        """The JSON Schema of a schema file, for editors."""
+        described = cls.model_json_schema()
+        described["properties"]["$schema"] = {"type": "string"}
+        return {"$schema": "https://json-schema.org/draft/2020-12/schema", **described}
 
     @field_validator("event_weights", mode="before")
     @classmethod
@@ -154,3 +163,7 @@ def _id_of(section: dict[str, ColumnType]) -> str:
 
 def _features_of(section: dict[str, ColumnType]) -> dict[str, FeatureType]:
     return {name: kind for name, kind in section.items() if kind != "id"}
+
+
+if __name__ == "__main__":
+    print(json.dumps(Schema.json_schema(), indent=2))

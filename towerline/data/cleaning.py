@@ -7,7 +7,7 @@ from towerline.data.entities import PRIME
 from towerline.data.header import spelling
 from towerline.data.source import Source
 from towerline.data.staging import Carried
-from towerline.data.times import DAY, order_expression, time_expression
+from towerline.data.times import DAY, timed_rows
 from towerline.data.workspace import Workspace
 from towerline.errors import TowerlineError
 from towerline.schema import Schema
@@ -26,11 +26,7 @@ def code_events(
     work: Workspace, source: Source, schema: Schema, carried: Carried, **codes: pa.Table
 ) -> None:
     """Make `events`, with u and i (codes), t (time), w (weight) and pair (a hash of u and i)."""
-    time = "0::BIGINT"
-    if schema.timestamp:
-        time = time_expression(work, source, schema.timestamp)
-    elif schema.order:
-        time = order_expression(work, source, schema.order)
+    rows = timed_rows(work, source, schema)
     with work.using(kinds=_weights(work, schema.event_weights), **codes):
         work.rows("CREATE TABLE weights AS FROM kinds")
         work.rows(
@@ -39,7 +35,7 @@ def code_events(
                 users.code AS u, items.code AS i, t, w, kind_code, rest,
                 (users.hash * items.hash % {PRIME})::INT AS pair,
                 if({" OR ".join(_FAULTS.values())}, origin, NULL) AS faulty, {", ".join(carried)}
-            FROM (SELECT *, {time} AS t, rowid::INT AS origin FROM staged) AS rows
+            FROM ({rows}) AS rows
             JOIN weights ON rows.kind IS NOT DISTINCT FROM weights.kind
             LEFT JOIN users ON user_id = users.written
             LEFT JOIN items ON item_id = items.written

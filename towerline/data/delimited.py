@@ -21,7 +21,7 @@ from towerline.data.streams import open_bytes, open_text
 from towerline.errors import TowerlineError
 from towerline.schema import FileLayout
 
-SEPARATORS = (",", ";", "\t", "|")
+SEPARATORS = (",", ";", "\t", "|", "::")
 _SMALL_BLOCK = 1 << 20
 csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.ROW_BYTES))
 
@@ -115,8 +115,8 @@ class DelimitedFile:
             delimiter=self.separator, newlines_in_values=True, invalid_row_handler=set_aside
         )
         as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(numbers, pa.string()))
-        with open_bytes(self.file) as stream:
-            yield from pyarrow.csv.open_csv(stream, reading, parsing, as_text)
+        # The reader owns the stream: closing it here could race with the read-ahead.
+        yield from pyarrow.csv.open_csv(open_bytes(self.file), reading, parsing, as_text)
 
     def _recovered(self, lines: list[str], malformed: Malformed) -> pa.Table:
         rows = [next(_split([line], self.separator), []) for line in lines]

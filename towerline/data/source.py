@@ -3,6 +3,7 @@
 import csv
 import json
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -89,7 +90,7 @@ class Source:
             raise TowerlineError(f"{file}: {self._explain(error)}") from None
 
     def _explain(self, error: Exception) -> str:
-        if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
+        if isinstance(error, UnicodeError) or re.search("invalid UTF8|\ufffd", str(error)):
             return (
                 f"the text is not {self.layout.encoding.upper()}. Set {self.setting('encoding')}: "
                 'Excel on Windows saves "cp1252", and "utf-16" for Unicode text'
@@ -148,7 +149,7 @@ class Source:
             raise TowerlineError(f"no sheet '{self.layout.sheet}' among {workbook.sheet_names}")
         sheets = {}
         for title in [self.layout.sheet] if self.layout.sheet else workbook.sheet_names:
-            sheet = workbook.get_sheet_by_name(title)
+            sheet = workbook.get_sheet_by_name(title, load_merged_cells=False)
             if sheet.height:
                 sheets[title] = [
                     [cell_text(cell) or "" for cell in row] for row in sheet.iter_rows()

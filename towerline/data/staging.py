@@ -29,7 +29,7 @@ def stage_events(
         if not len(chunk.table):
             continue
         listed, unlisted = _staged(chunk, required, schema, carried, source)
-        limits.check(rows, limits.ROWS, f"rows of {source.name}")
+        limits.check(rows + len(chunk.table), limits.ROWS, f"rows of {source.name}")
         # The rest of a row matters only to tell an exact duplicate from a second event.
         rest = " + ".join(
             f"CASE WHEN x{n} != '' THEN hash(${n + 1}, x{n}) >> 16 ELSE 0 END"

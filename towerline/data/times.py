@@ -15,6 +15,7 @@ from towerline.data.source import Source
 from towerline.data.values import as_text, flat
 from towerline.data.workspace import Workspace
 from towerline.errors import TowerlineError
+from towerline.schema import Schema
 
 DAY = 86_400
 # 1900 to 2098: what lies outside is a placeholder, or a two-digit year read as four.
@@ -30,7 +31,6 @@ _DAY_FIRST = ["%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y"]
 _MONTH_FIRST = ["%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y"]
 _CLOCKS = ["%H:%M:%S", "%H:%M", "%H:%M:%S.%n", "%I:%M:%S %p", "%I:%M %p", "%H%M%S"]
 _TIMES = ["", *map("".join, product(" T", _CLOCKS, ["", "%z", " %z"]))]
-_TIDIED = r"regexp_replace(replace(written, ', ', ' '), '(Z| ?UTC| ?GMT)$', '')"
 
 
 def staged_times(column: pa.Array, stated_format: str | None) -> tuple[pa.Array, pa.Array]:
@@ -47,6 +47,10 @@ def staged_times(column: pa.Array, stated_format: str | None) -> tuple[pa.Array,
                 text[:8].cast(kind)  # A cast that fails is slow, so let it fail on a few rows.
                 read = text.cast(kind)
                 return read if kind == pa.float64() else _seconds(read), no_text
+        text = pc.replace_substring(text, ", ", " ")
+        for zone in ("Z", "UTC", "GMT"):
+            if pc.any(pc.ends_with(text, zone)).as_py():
+                text = pc.replace_substring_regex(text, f" ?{zone}$", "")
     return pa.nulls(len(column), pa.float64()), text
 
 
@@ -63,32 +67,45 @@ def _seconds(column: pa.Array) -> pa.Array:
     return pc.if_else(pc.less(seconds, _LATEST), seconds, float("inf"))
 
 
-def time_expression(work: Workspace, source: Source, name: str) -> str:
-    """SQL for the epoch second of a row of `staged`, or NULL where it cannot be read."""
-    if source.layout.date_format:
-        seconds = _parsed(work, "written", [source.layout.date_format], source)
-    elif work.count("staged WHERE written IS NOT NULL"):
-        numeric = _from_number(work, "coalesce(number, try_cast(written AS DOUBLE))")
-        seconds = f"coalesce({numeric}, {_from_text(work, source, name)})"
-    else:
-        seconds = _from_number(work, "number")
-    return (
-        f"CASE WHEN {seconds} BETWEEN {_EARLIEST} AND {_LATEST} THEN floor({seconds})::BIGINT END"
-    )
+def timed_rows(work: Workspace, source: Source, schema: Schema) -> str:
+    """A query for the rows of `staged` with their time `t`, which is NULL where unreadable."""
+    rows = "SELECT *, rowid::INT AS origin, {} FROM staged"
+    if schema.clock == "none":
+        return rows.format("0::BIGINT AS t")
+    if schema.order and (position := _position(work)):
+        return rows.format(f"{position} AS t")
+    seconds = _epoch_seconds(work, source, schema.timestamp or schema.order or "")
+    plausible = f"if(s BETWEEN {_EARLIEST} AND {_LATEST}, floor(s)::BIGINT, NULL)"
+    return f"SELECT *, {plausible} AS t FROM ({rows.format(f'{seconds} AS s')})"
 
 
-def order_expression(work: Workspace, source: Source, name: str) -> str:
-    """SQL for an integer that orders the rows of `staged` as the column does."""
+def _position(work: Workspace) -> str | None:
+    """SQL for an integer that orders rows as `written` does, if that holds numbers."""
     number = "try_cast(replace(written, ',', '.') AS DOUBLE)"
     filled, numbers, fractions = work.row(
-        f"SELECT count(nullif(written, '')), count({number}), count(*) FILTER ({number} % 1 != 0) "
+        f"SELECT count(nullif(written, '')), count({number}), countif({number} % 1 != 0) "
         "FROM staged"
     )
     if 2 * numbers < filled:
-        return time_expression(work, source, name)
+        return None
     if not fractions:
         return "try_cast(written AS BIGINT)"
-    return f"CASE WHEN isfinite({number}) THEN dense_rank() OVER (ORDER BY {number}) END"
+    return f"if(isfinite({number}), dense_rank() OVER (ORDER BY {number}), NULL)"
+
+
+def _epoch_seconds(work: Workspace, source: Source, name: str) -> str:
+    if source.layout.date_format:
+        try:
+            work.rows("SELECT try_strptime('', ?)", source.layout.date_format)
+        except duckdb.Error as error:
+            cause = str(error).splitlines()[0]
+            raise TowerlineError(f"{source.setting('date_format')}: {cause}") from None
+        work.rows("SET VARIABLE pattern = ?", source.layout.date_format)
+        return "coalesce(number, epoch(try_strptime(written, getvariable('pattern'))))"
+    if not work.count("staged WHERE written IS NOT NULL"):
+        return _from_number(work, "number")
+    numeric = _from_number(work, "coalesce(number, try_cast(written AS DOUBLE))")
+    return f"coalesce({_from_text(work, source, name)}, {numeric})"
 
 
 def _from_number(work: Workspace, number: str) -> str:
@@ -107,50 +124,46 @@ def _from_number(work: Workspace, number: str) -> str:
 
 def _from_text(work: Workspace, source: Source, name: str) -> str:
     """SQL that reads `written` in the spellings that occur in it."""
-    shape = r"regexp_replace(regexp_replace(written, '\d+', '0', 'g'), '\pL', 'a', 'g')"
     work.rows(
-        f"CREATE OR REPLACE TABLE shapes AS SELECT unnest([min(written), max(written)] || "
-        f"arg_min(written, hash(written), 8)) AS written FROM staged WHERE written IS NOT NULL "
-        f"GROUP BY {shape} ORDER BY count(*) DESC, min(written) LIMIT 400"
+        "CREATE TABLE shapes AS SELECT unnest([min(written), max(written)] || "
+        "arg_min(written, hash(written), 6)) AS written FROM (SELECT DISTINCT written FROM staged) "
+        "WHERE length(written) < 50 GROUP BY translate(written, '123456789', '000000000') "
+        "ORDER BY count(*) DESC, min(written) LIMIT 8000"
     )
-    certain = _occurring(work, _CERTAIN)
+    patterns = _occurring(work, _CERTAIN)
     # Both readings get the same spellings, in case the sample fits only one of them.
     slashed = _occurring(work, _DAY_FIRST + _MONTH_FIRST)
-    day_first = sorted({f"%d{pattern[2]}%m{pattern[5:]}" for pattern in slashed}, reverse=True)
+    day_first = sorted({f"%d{pattern[2]}%m{pattern[5:]}" for pattern in slashed})
     month_first = [f"%m{pattern[2]}%d{pattern[5:]}" for pattern in day_first]
     if slashed:
-        certain += (
-            day_first if _is_day_first(work, day_first, month_first, source, name) else month_first
-        )
-    return _parsed(work, _TIDIED, certain, source) if certain else "NULL"
+        is_day_first = _is_day_first(work, day_first, month_first, source, name)
+        patterns += day_first if is_day_first else month_first
+    return _read_as(patterns)
 
 
 def _occurring(work: Workspace, dates: list[str]) -> list[str]:
     """The patterns, made of these dates and any time of day, that read some sampled value."""
-    patterns = ["".join(pair) for pair in product(dates, _TIMES)]
-    samples = [text for (text,) in work.rows(f"SELECT DISTINCT {_TIDIED} FROM shapes")]
-    reads = f"SELECT count(*) FROM shapes WHERE try_strptime({_TIDIED}, ?) IS NOT NULL"
 
     def search(group: list[str]) -> list[str]:
-        if not samples or not work.row(reads, group)[0]:
+        if not work.count("shapes WHERE try_strptime(written, ?) IS NOT NULL", group):
             return []
         half = len(group) // 2
         return search(group[:half]) + search(group[half:]) if half else group
 
-    return search(patterns)
+    return search(["".join(pair) for pair in product(dates, _TIMES)])
 
 
 def _is_day_first(
     work: Workspace, day_first: list[str], month_first: list[str], source: Source, name: str
 ) -> bool:
     only_day, only_month, either = work.row(
-        "SELECT min(written) FILTER (day IS NOT NULL AND month IS NULL), "
-        "min(written) FILTER (month IS NOT NULL AND day IS NULL), "
-        "min(written) FILTER (day != month) "
-        f"FROM (SELECT written, try_strptime({_TIDIED}, ?) AS day, "
-        f"try_strptime({_TIDIED}, ?) AS month FROM (SELECT DISTINCT written FROM staged))",
-        day_first,
-        month_first,
+        f"""
+        SELECT min(written) FILTER (day IS NOT NULL AND month IS NULL),
+            min(written) FILTER (month IS NOT NULL AND day IS NULL),
+            min(written) FILTER (day != month)
+        FROM (SELECT written, {_read_as(day_first)} AS day, {_read_as(month_first)} AS month
+            FROM (SELECT DISTINCT written FROM staged))
+        """
     )
     if only_day and only_month:
         fault = f"puts the day first in '{only_day}' and the month first in '{only_month}'"
@@ -160,18 +173,16 @@ def _is_day_first(
         return not only_month
     raise TowerlineError(
         f"{source.name}: column '{name}' {fault}; set {source.setting('date_format')} "
-        f'to "{day_first[0]}" or "{month_first[0]}"'
+        f'to "{_short_years_first(day_first)[0]}" or "{_short_years_first(month_first)[0]}"'
     )
 
 
-def _parsed(work: Workspace, text: str, patterns: list[str], source: Source) -> str:
-    try:
-        work.rows("SELECT try_strptime('', ?)", patterns)
-    except duckdb.Error as error:
-        cause = str(error).splitlines()[0]
-        raise TowerlineError(f"{source.setting('date_format')}: {cause}") from None
-    # The first pattern that fits wins, and %Y would take 24 for the year 24.
-    work.rows(
-        "SET VARIABLE patterns = ?", sorted(patterns, key=lambda pattern: "%y" not in pattern)
-    )
-    return f"epoch(try_strptime({text}, getvariable('patterns')))"
+def _read_as(patterns: list[str]) -> str:
+    # A call for each: given a list, strptime carries one row's time zone over to the next.
+    readings = [f"epoch(try_strptime(written, '{p}'))" for p in _short_years_first(patterns)]
+    return f"coalesce({', '.join([*readings, 'NULL::DOUBLE'])})"
+
+
+def _short_years_first(patterns: list[str]) -> list[str]:
+    """The first pattern that fits wins, and %Y would take 24 for the year 24."""
+    return sorted(patterns, key=lambda pattern: "%y" not in pattern)

@@ -57,7 +57,7 @@ def _appearances(work: Workspace, side: Entities) -> tuple[np.ndarray, np.ndarra
 def _write_events(work: Workspace, views: list[ViewWriter], checked: Checked, order: str) -> None:
     selected = ", ".join([*_OWN_COLUMNS.values(), *checked.context])
     query = work.connection.sql(f"SELECT {selected} FROM sliced ORDER BY {order}")
-    with query.to_arrow_reader(BATCH_ROWS) as batches, ThreadPoolExecutor() as threads:
+    with query.to_arrow_reader(BATCH_ROWS) as batches, ThreadPoolExecutor(2) as threads:
         for batch in batches:
             columns = {name: batch[key] for name, key in _OWN_COLUMNS.items()}
             for key, (name, kind) in checked.context.items():

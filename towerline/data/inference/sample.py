@@ -36,12 +36,12 @@ def sample_rows(source: Source) -> pd.DataFrame:
     sample = pd.concat(frames, ignore_index=True).dropna(how="all") if frames else pd.DataFrame()
     if sample.empty:
         raise TowerlineError(f"{source.name}: there are no rows")
-    if len(sample.columns) < 2 or pd.Series(sample.columns).str.fullmatch(r"[\d.]+").any():
-        if source.role == "events" or not names.mentions(sample.columns[0], names.IDENTIFIER):
-            raise TowerlineError(
-                f"{source.name}: found no header in {list(sample.columns)}. State the layout, as in "
-                f"--layout {source.role}.separator=:: --layout {source.role}.columns=id,title"
-            )
+    numeric_names = pd.Series(sample.columns).str.fullmatch(r"[\d.]+").mean() > 0.15
+    if numeric_names or (source.role == "events" and len(sample.columns) < 2):
+        raise TowerlineError(
+            f"{source.name}: found no header in {list(sample.columns)[:8]}. Name the columns with "
+            f"{source.setting('columns')}=A,B,C, or state {source.setting('separator')}"
+        )
     return sample
 
 
