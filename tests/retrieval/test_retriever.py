@@ -21,6 +21,8 @@ from tests.retrieval.shop import (
     user_table,
 )
 from towerline import Retriever, TowerlineError, ingest
+from towerline.data import ITEM, TEST, USER
+from towerline.evaluation import evaluate
 from towerline.retrieval import Event, Query
 from towerline.retrieval.scoring import Terms
 
@@ -185,6 +187,17 @@ def test_a_loaded_model_gives_the_same_lists_at_any_k(shop, retriever):
     assert loaded.rank(["u20"], 150).items.shape == (1, 150)
 
 
+def test_the_evaluated_model_saved_and_loaded_gives_the_reported_recall(shop, tmp_path):
+    past = shop.log.before_test()
+    evaluated = Retriever.build(shop.retriever.recommender, past, terms=shop.retriever.terms)
+    reported = evaluate(evaluated, shop.log, SETTINGS).metrics["recall@10"]
+    evaluated.save(tmp_path)
+    wanted = shop.log.events(slices=[TEST]).astype({USER: str, ITEM: str}).groupby(USER)[ITEM]
+    loaded = Retriever.load(tmp_path)
+    found = [items.isin(loaded.recommend(user).items).mean() for user, items in wanted]
+    assert 0 < reported == pytest.approx(np.mean(found))
+
+
 def test_a_moved_folder_answers_in_a_new_process_without_slow_imports(shop, retriever, tmp_path):
     shutil.copytree(shop.folder, tmp_path / "moved")
     program = """
@@ -231,6 +244,19 @@ def test_saving_replaces_a_model_but_never_mixes_two_or_touches_other_files(shop
     (tmp_path / "mine/users").mkdir(parents=True)
     with pytest.raises(TowerlineError, match="holds files"):
         source.save(tmp_path / "mine")
+
+
+def test_a_save_that_failed_half_way_can_be_tried_again(retriever, tmp_path, monkeypatch):
+    def full_disk(*_):
+        raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(TowerlineError, match="No space left"):
+        patch.setattr("faiss.write_index", full_disk)
+        retriever.save(tmp_path)
+    with pytest.raises(TowerlineError, match="no model there"):
+        Retriever.load(tmp_path)
+    retriever.save(tmp_path)
+    assert Retriever.load(tmp_path).recommend("u20") == retriever.recommend("u20")
 
 
 def test_added_items_are_retrieved_by_their_features_and_survive_saving(retriever, tmp_path):

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from typer.testing import CliRunner
 
+from tests.buckets import moto_bucket
 from tests.retrieval.shop import GLUTTON_LACKS, USERS, item_table
 from towerline import Retriever, TowerlineError
 from towerline.cli import app
@@ -198,6 +200,16 @@ def test_promotions_drop_no_request_and_a_damaged_version_changes_nothing(shop, 
         finally:
             done.set()
         assert asking.result() == {("v1", False), ("v2", True)}
+
+
+def test_a_root_in_a_bucket_is_followed_and_old_downloads_are_removed(shop, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with moto_bucket() as bucket, serving(shop.publish(f"{bucket}/root", "v1")) as client:
+        before = client.post("/recommend", json={"history": ["i20"]}).json()
+        shop.publish(f"{bucket}/root", "v2")
+        wait_until(lambda: [path.name for path in tmp_path.glob("towerline-*/*")] == ["v2"])
+        response = client.post("/recommend", json={"history": ["i20"]})
+        assert (response.headers["x-model-version"], response.json()) == ("v2", before)
 
 
 def test_the_server_is_alive_but_not_ready_while_its_model_loads(shop, monkeypatch):

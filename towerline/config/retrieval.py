@@ -8,20 +8,20 @@ from towerline.strict import StrictModel
 
 
 class IndexSettings(StrictModel):
-    recall: float = Field(0.97, gt=0, le=1)
+    recall: float = Field(default=0.97, gt=0, le=1)
     """The share of the exact top `k` that the index must find. 1 means exact search."""
-    k: int = Field(100, ge=1, le=10_000)
+    k: int = Field(default=100, ge=1, le=10_000)
     """The length of the lists on which the index is tuned and its recall is measured."""
-    exact_below: int = Field(50_000, ge=0)
+    exact_below: int = Field(default=50_000, ge=0)
     """Catalogues with fewer items than this are searched exactly, without tuning."""
 
 
 class BulkSettings(StrictModel):
     enabled: bool = False
     """Whether the pipeline writes a list for every user once a model is published."""
-    k: int = Field(100, ge=1)
+    k: int = Field(default=100, ge=1)
     """The length of each list."""
-    shards: int = Field(1, ge=1, le=500)
+    shards: int = Field(default=1, ge=1, le=500)
     """How many parallel steps share the users. Each writes one file."""
     format: Literal["parquet", "jsonl", "csv"] = "parquet"
     """The format of the files."""

@@ -35,7 +35,8 @@ class InvertedLists:
 
     def propose(self, queries: np.ndarray, effort: int = 1) -> np.ndarray:
         """Item codes [n, candidates], likeliest first; -1 where the probed lists ran out."""
-        settings = faiss.SearchParametersIVF(nprobe=min(self.probes * effort, self.index.nlist))
+        settings = faiss.SearchParametersIVF()
+        settings.nprobe = min(self.probes * effort, self.index.nlist)
         with _one_thread():
             _, items = self.index.search(
                 project(queries, self.projection), self.candidates * effort, params=settings
@@ -93,7 +94,7 @@ def _scores(vectors: np.ndarray, queries: np.ndarray, items: np.ndarray) -> np.n
     scores = np.empty(items.shape, np.float32)
     arrays = scores, queries, vectors, items
     with _one_thread():
-        faiss.fvec_inner_products_by_idx(
+        faiss.fvec_inner_products_by_idx(  # type: ignore[attr-defined]
             *map(faiss.swig_ptr, arrays), vectors.shape[1], *items.shape
         )
     scores[items < 0] = -np.inf

@@ -9,7 +9,7 @@ import numpy as np
 from towerline.retrieval.own_items import OwnItems
 from towerline.retrieval.ranking import NOTHING, keys_of, merged, scores_of
 
-_SCORES_PER_TILE = 1 << 21
+_SCORES_PER_TILE = 1 << 22
 _LARGEST_GROUP = 16
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import faiss
 import numpy as np
@@ -11,7 +12,6 @@ from pydantic import BaseModel
 from towerline.retrieval.approximate import InvertedLists
 from towerline.retrieval.exact import search_exactly
 from towerline.retrieval.own_items import OwnItems
-from towerline.retrieval.ranking import NOTHING
 from towerline.retrieval.threads import in_chunks
 
 EXACT = "Flat"
@@ -70,22 +70,25 @@ class Index:
         ]
 
         def search_chunk(rows: np.ndarray) -> np.ndarray:
-            best = np.full((len(rows), k), NOTHING)
-            short = np.arange(len(rows))
-            for effort in efforts:
-                assert self.lists
-                best[short], full = self.lists.search(
-                    self.vectors, queries[rows[short]], k, own.take(rows[short]), allowed, effort
-                )
-                short = short[~full]
-                if not len(short):
-                    return best
-            best[short] = search_exactly(
-                self.vectors, queries[rows[short]], k, own.take(rows[short]), allowed
-            )
-            return best
+            their_own = own if len(rows) == len(queries) else own.take(rows)
+            return self._deepening(queries[rows], their_own, k, allowed, efforts)
 
         return in_chunks(search_chunk, len(queries))
+
+    def _deepening(
+        self,
+        queries: np.ndarray,
+        own: OwnItems,
+        k: int,
+        allowed: np.ndarray | None,
+        efforts: list[int],
+    ) -> np.ndarray:
+        if not (self.lists and efforts and len(queries)):
+            return search_exactly(self.vectors, queries, k, own, allowed)
+        best, full = self.lists.search(self.vectors, queries, k, own, allowed, efforts[0])
+        if len(short := np.flatnonzero(~full)):
+            best[short] = self._deepening(queries[short], own.take(short), k, allowed, efforts[1:])
+        return best
 
     def save(self, folder: Path) -> None:
         folder.mkdir()
@@ -96,10 +99,10 @@ class Index:
 
     @classmethod
     def load(cls, folder: Path, report: IndexReport) -> "Index":
-        flat = faiss.read_index(str(folder / "flat.faiss"))
+        flat: Any = faiss.read_index(str(folder / "flat.faiss"))
         if report.structure == EXACT:
             return cls(flat)
-        lists = faiss.read_index(str(folder / "lists.faiss"))
+        lists: Any = faiss.read_index(str(folder / "lists.faiss"))
         projection = np.load(folder / "projection.npy")
         return cls(flat, InvertedLists(lists, projection, report.k, **report.parameters))
 

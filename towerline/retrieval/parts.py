@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 MANIFEST = "retriever.json"
+_UNFINISHED = "unfinished"  # Lets a retry replace what a failed save left.
 _FOLDERS = ("users", "items", "index", "own_items", "histories", "scoring", "recommender")
 
 
@@ -126,7 +127,13 @@ class Parts:
         return cls(_read_manifest(folder), folder)
 
     def save(self, folder: Path) -> None:
-        self._make_room(folder)
+        try:
+            self._make_room(folder)
+            self._write(folder)
+        except (OSError, RuntimeError) as error:  # FAISS reports a full disk as the latter.
+            raise TowerlineError(f"{folder}: the model could not be saved: {error}") from error
+
+    def _write(self, folder: Path) -> None:
         arrays = {"vectors": self.user_vectors, "personal": self.personal}
         ragged.save_arrays(folder / "users", arrays)
         (folder / "items").mkdir()
@@ -148,16 +155,19 @@ class Parts:
         # Written last, so that a folder with a manifest is whole.
         manifest = self.manifest.model_copy(update={"stamp": uuid.uuid4().hex})
         write_record(folder / MANIFEST, FORMAT, manifest.model_dump(mode="json"))
+        (folder / _UNFINISHED).unlink()
 
     def _make_room(self, folder: Path) -> None:
         if folder.resolve() == self.folder:
             raise TowerlineError(f"{folder}: this model is read from there; save it elsewhere")
-        if not (folder / MANIFEST).exists() and any((folder / name).exists() for name in _FOLDERS):
-            raise TowerlineError(f"{folder}: is not a whole model, yet holds files; empty it first")
+        folder.mkdir(parents=True, exist_ok=True)
+        names = {path.name for path in folder.iterdir()}
+        if names.isdisjoint([MANIFEST, _UNFINISHED]) and not names.isdisjoint(_FOLDERS):
+            raise TowerlineError(f"{folder}: holds files that are no model's; save elsewhere")
+        (folder / _UNFINISHED).touch()
         (folder / MANIFEST).unlink(missing_ok=True)
-        for name in _FOLDERS:
-            if (folder / name).exists():
-                shutil.rmtree(folder / name)
+        for name in names.intersection(_FOLDERS):
+            shutil.rmtree(folder / name)
 
     def _table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         with self._reading(f"{name}.parquet") as path, pq.ParquetFile(path) as file:

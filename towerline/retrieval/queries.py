@@ -43,11 +43,11 @@ class Query(StrictModel):
     user: Id | None = None
     history: tuple[
         Annotated[Event, BeforeValidator(_as_event, json_schema_input_type=Event | str)], ...
-    ] = Field((), fail_fast=True)
+    ] = Field(default=(), fail_fast=True)
     """Fresh events or their item ids, oldest first. They follow a known user's stored events."""
-    features: dict[str, Value] = {}  # noqa: RUF012  (pydantic copies defaults)
+    features: dict[str, Value] = Field(default_factory=dict)
     """Values of the schema's user columns. They replace all of a known user's stored ones."""
-    context: dict[str, Value] = {}  # noqa: RUF012
+    context: dict[str, Value] = Field(default_factory=dict)
     """Values of the schema's context columns."""
 
 

@@ -130,7 +130,7 @@ class Retriever:
     def warm_up(self) -> None:
         """Read every part and run the query tower, so that no request waits for either."""
         self.recommend([self.user_ids[0], Query(), Query(history=self.item_ids[:1].tolist())])
-        self.similar(self.item_ids[0], where=[f"{self.schema.item_id}!=-"])
+        self._parts.items  # noqa: B018  (read for conditions)
 
     @property
     def schema(self) -> Schema:
@@ -190,7 +190,7 @@ class Retriever:
         return min(k, len(self.item_ids))
 
     def _named(self, ranking: Ranking) -> list[Recommendations]:
-        ids = self.item_ids.to_numpy()[ranking.items].tolist()
+        ids = self.item_ids.values[ranking.items].tolist()
         lengths = (ranking.items >= 0).sum(axis=1).tolist()
         rows = zip(ids, ranking.scores.tolist(), lengths, ranking.personal.tolist(), strict=True)
         return [

@@ -7,6 +7,7 @@ the typical difference of their scores.
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import faiss
 import numpy as np
@@ -32,17 +33,19 @@ def structures(
     training = _sample(items, lists * _POINTS_PER_LIST, rng)
     clusters = faiss.Kmeans(width, lists, niter=10, seed=int(rng.integers(2**31)))
     clusters.train(training)
-    centres = snap(clusters.centroids, STEP)
+    centres = snap(np.asarray(clusters.centroids), STEP)
 
     for codes in (f"PQ{width // 2}x4fsr", f"PQ{width}x4fsr"):
         name = f"IVF{lists},{codes}"
-        index = faiss.index_factory(width, name, faiss.METRIC_INNER_PRODUCT)
+        index: Any = faiss.index_factory(width, name, faiss.METRIC_INNER_PRODUCT)
         # An item joins the nearest centre, while a query probes the centres that score best.
         index.quantizer.add(centres)
         index.quantizer.metric_type = faiss.METRIC_L2
         index.train(training)
         index.add(items)
         index.quantizer.metric_type = faiss.METRIC_INNER_PRODUCT
+        # Scans one query at a time, which is the fastest when queries probe different lists.
+        index.implem = 11
         yield name, InvertedLists(index, projection, k, probes=1, candidates=k)
 
 

@@ -1,8 +1,9 @@
 """Runs the recommender's towers for a Retriever. Only this part of it needs TensorFlow."""
 
 import difflib
+import json
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ class Towers:
 
     def __init__(self, parts: Parts) -> None:
         self._parts, self._schema = parts, parts.manifest.columns
+        # Requests repeat a few contexts, and encoding one takes longer than the tower does.
+        self._usual_context = lru_cache(maxsize=1024)(self._one_context)
 
     def encode(
         self,
@@ -41,7 +44,7 @@ class Towers:
                 users[rows],
                 given,
                 self._parts.histories.take(users[rows]),
-                None if context is None else context.iloc[rows],
+                None if context is None else self._context(context.iloc[rows]),
             )
             vectors.append(block_vectors)
             own.append(block_own)
@@ -50,7 +53,8 @@ class Towers:
     def encode_query(self, user: int, query: Query) -> tuple[np.ndarray, OwnItems] | None:
         """The same for one query, or None if it adds nothing to what is stored for its user."""
         features = checked_row(query.features, self._schema.user_features, "features", "user")
-        context = checked_row(query.context, self._schema.context, "context", "context")
+        text = json.dumps(query.context)
+        context = (self._usual_context if len(text) < 1_000 else self._one_context)(text)
         items, weights = self._fresh_events(query.history)
         if features is None and context is None and not len(items):
             return None
@@ -67,18 +71,11 @@ class Towers:
         users: np.ndarray,
         features: FeatureRows,
         histories: Histories,
-        context: pd.DataFrame | None,
+        context: FeatureRows | None,
     ) -> tuple[np.ndarray, OwnItems]:
         recommender = self._parts.recommender
-        extractor = recommender.extractor
-        queries = Queries(
-            np.where(users < len(extractor.user_ids_), users, -1).astype(np.int32),
-            features,
-            histories,
-            None
-            if context is None
-            else extractor.encode_context(_typed(context, self._schema.context)),
-        )
+        codes = np.where(users < len(recommender.extractor.user_ids_), users, -1).astype(np.int32)
+        queries = Queries(codes, features, histories, context)
         vectors = finite(recommender.encode_users(queries, self._item_features), "user")
         own = OwnItems.from_matrix(self._parts.scoring.repeat_bonus(histories))
         return self._parts.manifest.grid.queries(vectors), own
@@ -111,6 +108,13 @@ class Towers:
     def _features(self, frame: pd.DataFrame) -> FeatureRows:
         extractor = self._parts.recommender.extractor
         return extractor.encode_user_features(_typed(frame, self._schema.user_features))
+
+    def _context(self, frame: pd.DataFrame) -> FeatureRows:
+        return self._parts.recommender.extractor.encode_context(_typed(frame, self._schema.context))
+
+    def _one_context(self, as_json: str) -> FeatureRows | None:
+        row = checked_row(json.loads(as_json), self._schema.context, "context", "context")
+        return None if row is None else self._context(row)
 
     @cached_property
     def _stored_features(self) -> FeatureRows:

@@ -25,8 +25,8 @@ _CANDIDATES_PER_RESULT = (1.25, 1.5, 2, 2.5, 3, 4, 6, 8, 12)
 
 # Rough nanoseconds on one core. Only their ratios matter.
 _MULTIPLY_ADD = 0.035
-_SCANNED_BYTE = 0.04
-_PROBE = 150
+_SCANNED_BYTE = 0.06
+_PROBE = 300
 _CANDIDATE = 150
 
 
@@ -125,7 +125,7 @@ class _Grid:
                 least = work[enough[0]]
                 best = replace(self.lists, probes=probes, candidates=int(self.depths[enough[0]]))
             probes = math.ceil(probes * (2 if self._recall(probes)[-1] < 0.75 else 1.2))
-        return best and (least, best)
+        return (least, best) if best else None
 
     def _recall(self, probes: int) -> np.ndarray:
         """At each depth. Candidates come in order, so the deepest search answers for all."""

@@ -95,7 +95,7 @@ def _similar(retriever: Retriever, body: messages.SimilarRequest) -> list[Recomm
 
 
 def _predict(retriever: Retriever, body: messages.PredictRequest) -> list[Recommendations]:
-    only = body.parameters or messages.Parameters(k=10)
+    only = body.parameters or messages.Parameters()
     queries = [one for one in body.instances if one.item is None]
     items = [one.item for one in body.instances if one.item is not None]
     for_users = iter(retriever.answer(queries, only.k, only) if queries else [])

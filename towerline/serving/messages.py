@@ -18,7 +18,7 @@ MOST_CONDITIONS = 32
 class Parameters(Filter):
     """How long lists are, and which items qualify."""
 
-    k: int = Field(10, ge=1, le=MOST_K)
+    k: int = Field(default=10, ge=1, le=MOST_K)
 
     @model_validator(mode="after")
     def _few_conditions(self) -> Self:
