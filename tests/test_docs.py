@@ -1,18 +1,23 @@
-"""The manual's examples work: Python runs, commands parse, and schemas and settings load."""
+"""The manual's examples work: Python and dry runs run, other commands parse, files load."""
 
+import json
 import re
 import runpy
 import shlex
+import socket
 from itertools import pairwise, takewhile
 from pathlib import Path
 
 import pytest
 import typer
 import yaml
+from typer.testing import CliRunner
 
 from towerline.cli import app
 from towerline.config import Settings
+from towerline.data.example import SCHEMA
 from towerline.schema import Schema
+from towerline.strict import StrictModel
 
 CHECKOUT = Path(__file__).parents[1]
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
@@ -65,6 +70,29 @@ def test_commands_use_real_options_and_settings(arguments):
     Settings.load(overrides=[value for flag, value in pairwise(arguments) if flag == "--set"])
 
 
+def rehearsals(page):
+    """The page's commands for a platform, in the form that contacts nothing, and its settings."""
+    config = next(filter(is_settings, documents(page)), {})
+    for arguments in commands(page):
+        if arguments[0] == "compile":
+            yield arguments, config
+        elif arguments[0] == "submit" or arguments[:2] == ["schedule", "create"]:
+            yield [*arguments, "--dry-run"], config
+
+
+@pytest.mark.parametrize("rehearsal", each(rehearsals))
+def test_platform_commands_give_a_pipeline(rehearsal, tmp_path, monkeypatch):
+    arguments, config = rehearsal
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail("it went online"))
+    monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("it went online"))
+    for flag, file in pairwise(arguments):
+        if flag in ("--schema", "--config"):
+            Path(file).write_text(json.dumps(SCHEMA if flag == "--schema" else config))
+    printed = CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
+    assert "deploymentSpec" in printed + "".join(map(Path.read_text, tmp_path.iterdir()))
+
+
 @pytest.mark.parametrize("document", each(documents, is_schema))
 def test_schemas_load(document):
     Schema.checked(document, "the example")
@@ -83,13 +111,15 @@ def test_links_lead_to_files(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_settings_named_in_the_text_exist(page):
-    sections = {name: value for name, value in Settings() if hasattr(type(value), "model_fields")}
-    named = re.findall(
-        rf"`({'|'.join(sections)})\.(?!json|npz|py|faiss)(\w+)[`=]", page.read_text()
-    )
-    assert [
-        (section, name) for section, name in named if not hasattr(sections[section], name)
-    ] == []
+    variables = re.findall(r"(\w+) = ", "".join(blocks(page, "python")))
+    sections = {
+        name: section
+        for name, section in Settings()
+        if isinstance(section, StrictModel) and name not in variables
+    }
+    named = re.findall(r"`(\w+)\.(?!json|npz|py|faiss)(\w+)[`=]", page.read_text())
+    unknown = [(s, key) for s, key in named if s in sections and not hasattr(sections[s], key)]
+    assert unknown == []
 
 
 def test_the_settings_page_is_current_and_explains_every_setting():

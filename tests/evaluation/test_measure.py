@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -97,7 +99,7 @@ def test_the_result_survives_json_and_gives_finite_metrics_and_a_summary(shop):
 def bare():
     """Ids only. Each user has had 95 of 100 items and takes another; `0` takes an unknown one."""
     rows = [(user, (user + step) % 100, step) for user in range(10) for step in range(96)]
-    events = pd.DataFrame([*rows[:95], (0, 999, 95), *rows[96:]], columns=["user", "item", "step"])
+    events = pd.DataFrame([*rows[:95], (0, -1, 95), *rows[96:]], columns=["user", "item", "step"])
     schema = Schema(user={"user": "id"}, item={"item": "id"}, order="step")
     settings = Settings.load(overrides=["training.epochs=1", "seen=exclude"])
     log = ingest(schema, events, settings=settings)
@@ -111,6 +113,19 @@ def test_seen_items_are_left_out_and_an_unknown_item_is_a_miss(bare):
     assert found.metrics["recall@100"] == 0.9
     assert list(found.baselines) == ["popular"]
     assert {len(example.recommended) for example in found.user_examples} == {5}
+
+
+def test_known_users_without_context_need_no_tensorflow(bare, tmp_path):
+    log, _, retriever = bare
+    retriever.save(tmp_path / "model")
+    code = (
+        "import sys; from towerline import Retriever; from towerline.config import Settings;"
+        "from towerline.data import EventLog; from towerline.evaluation import evaluate;"
+        "found = evaluate(Retriever.load(sys.argv[1]), EventLog(sys.argv[2]), Settings());"
+        "print(found.metrics['recall@5'], 'tensorflow' in sys.modules)"
+    )
+    command = [sys.executable, "-c", code, tmp_path / "model", log.folder]
+    assert subprocess.check_output(command, text=True).split() == ["0.9", "False"]
 
 
 def test_a_log_without_test_events_has_no_figures(bare):

@@ -5,6 +5,7 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
+from tests.buckets import moto_bucket
 from tests.evaluation.made_up import evaluation_of, hits, record_of
 from towerline.cli import app
 from towerline.errors import TowerlineError
@@ -85,6 +86,15 @@ def test_the_index_links_the_runs_that_have_reports(root):
     assert runs(root, "index").strip() == str(root / "runs/index.html")
     page = (root / "runs/index.html").read_text()
     assert [f"{run.id}/report.html" in page for run in RUNS] == [True, False, False, True]
+
+
+def test_a_root_in_a_bucket_gives_the_same_answers(root):
+    with moto_bucket() as bucket:
+        for run in RUNS:
+            Registry(bucket).write_run(run.id, "record.json", run.model_dump_json().encode())
+        for command in (["list"], ["show", "--json"], ["compare", "ab00"]):
+            assert runs(bucket, *command) == runs(root, *command)
+        assert runs(bucket, "index").strip() == f"{bucket}/runs/index.html"
 
 
 def test_a_root_without_runs_is_left_as_it_was(tmp_path):

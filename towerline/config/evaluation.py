@@ -1,6 +1,8 @@
 """Settings for measuring a model and for deciding whether it goes live."""
 
-from pydantic import Field, PositiveInt
+from typing import Annotated
+
+from pydantic import Field
 
 from towerline.strict import StrictModel
 
@@ -8,8 +10,8 @@ from towerline.strict import StrictModel
 class EvaluationSettings(StrictModel):
     """How a model is measured on the test slice."""
 
-    ks: tuple[PositiveInt, ...] = Field((1, 5, 20, 50, 100), max_length=20)
-    """List lengths to report, besides 10, which is always reported."""
+    ks: tuple[Annotated[int, Field(ge=1, le=1000)], ...] = Field((1, 5, 20, 50, 100), max_length=20)
+    """List lengths to report, each at most 1,000. 10 is always reported."""
     max_users: int = Field(25_000, ge=1)
     """The most users to score. Beyond that, a seeded sample is taken."""
     examples: int = Field(4, ge=0, le=50)
