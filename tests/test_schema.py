@@ -76,11 +76,13 @@ SAMPLES = {
         "items": "5::Un Café (1999)::Comedy|Drama\n",
     },
     "online-retail.json": {
-        "events": "InvoiceNo,StockCode,Description,Quantity,InvoiceDate,UnitPrice,CustomerID,Country\n"
+        "events": "InvoiceNo,StockCode,Description,Quantity,InvoiceDate,UnitPrice,CustomerID,"
+        "Country\n"
         "1,5,RED MUG,6,2010-12-01 08:26:00,2.55,1.0,France\n"
     },
     "view-cart-purchase.json": {
-        "events": "user_id,item_id,timestamp,event_type\n1,5,2024-01-01,view\n1,6,2024-01-02,remove\n"
+        "events": "user_id,item_id,timestamp,event_type\n1,5,2024-01-01,view\n"
+        "1,6,2024-01-02,remove\n"
     },
 }
 

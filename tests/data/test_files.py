@@ -70,6 +70,7 @@ SAVED = {
     "trailing separator.csv": f"{HEADER}\n" + BODY.replace("\n", ",\n"),
     "short last cell.csv": PLAIN.replace("Tent,", "Tent"),
     "separate accents.csv": PLAIN.replace("é", "e\u0301"),
+    "joined files.csv": "".join(f"\ufeff{HEADER}\n{row}\n" for row in BODY.splitlines()),
     "index column.csv": FRAME.to_csv(),
     "events.csv.gz": gzip.compress(PLAIN.encode()),
     "events.csv.bz2": bz2.compress(PLAIN.encode()),
@@ -141,6 +142,7 @@ REFUSED = {
     "twice.csv": (PLAIN.replace("price", "title,price"), "2 columns are named 'title'"),
     "empty.csv": ("", "no rows"),
     "header only.csv": (HEADER, "no rows"),
+    "too wide.csv": (f"{HEADER}\n1,2,3,4,5,6\n", "more cells than the header"),
     "cut.csv": (PLAIN[:-20], "truncated"),
     "cut.csv.gz": (gzip.compress(MANY.encode())[:-30], "truncated"),
     "cut.parquet": (FRAME.to_parquet()[:-30], "truncated"),
@@ -163,7 +165,7 @@ def test_a_refusal_names_the_file_and_the_cause(name, tmp_path):
 
 
 def test_a_missing_path_is_named(tmp_path):
-    with pytest.raises(TowerlineError, match="absent.csv: no such file"):
+    with pytest.raises(TowerlineError, match=r"absent.csv: no such file"):
         ingest(schema(), tmp_path / "absent.csv")
 
 
@@ -189,6 +191,15 @@ def test_json_records_may_differ_in_keys_and_types(tmp_path):
     records = [{"user_id": 2**70, "item_id": "a"}, {"item_id": 1, "user_id": "x", "more": {"k": 1}}]
     log = read_text(tmp_path, "\n".join(map(json.dumps, records)), "events.jsonl")
     assert pairs(log) == [(str(2**70), "a"), ("x", "1")]
+
+
+def test_nested_records_give_dotted_columns(tmp_path):
+    records = [{"user": {"id": 1}, "item": {"id": "a", "seller": {"city": "Rome"}}}]
+    columns = {"item": {"item.id": "id", "item.seller.city": "category"}}
+    saved = {"e.jsonl": json.dumps(records[0]), "e.parquet": pd.DataFrame(records).to_parquet()}
+    for name, content in saved.items():
+        log = read_text(tmp_path, content, name, **columns)
+        assert (pairs(log), log.items().iloc[0, 1]) == ([("1", "a")], "Rome")
 
 
 def test_names_and_values_that_look_like_sql_stay_text(tmp_path):

@@ -50,7 +50,7 @@ def test_rounded_ids_are_refused(tmp_path):
 
 
 def test_an_overlong_id_is_refused(tmp_path):
-    with pytest.raises(TowerlineError, match="'user_id'.*limit of 1,000"):
+    with pytest.raises(TowerlineError, match=r"'user_id'.*limit of 1,000"):
         users_of(tmp_path, "x" * 1001)
 
 

@@ -157,10 +157,10 @@ def test_a_stored_log_can_move_and_refuses_a_newer_format(tmp_path):
 
 def test_too_many_ids_or_rows_are_refused(monkeypatch):
     monkeypatch.setattr(limits, "IDS", 9)
-    with pytest.raises(TowerlineError, match="distinct ids in column 'user_id'.*limit of 9"):
+    with pytest.raises(TowerlineError, match=r"distinct ids in column 'user_id'.*limit of 9"):
         ingest(TIMED, daily(3))
     monkeypatch.setattr(limits, "ROWS", 29)
-    with pytest.raises(TowerlineError, match="rows of .*limit of 29"):
+    with pytest.raises(TowerlineError, match=r"rows of .*limit of 29"):
         ingest(TIMED, daily(3))
 
 

@@ -51,13 +51,13 @@ def test_the_columns_of_a_flat_export_are_shared_out(shop):
 
 def test_where_it_cannot_tell_it_names_the_candidates_and_a_flag_settles_it():
     events = daily(3).rename(columns={"user_id": "who"})
-    with pytest.raises(TowerlineError, match="the user; the candidates are 'who'.*--user"):
+    with pytest.raises(TowerlineError, match=r"the user; the candidates are 'who'.*--user"):
         infer_schema(events)
     assert infer_schema(events, roles=Roles(user="WHO")).schema.user_id == "who"
     events = daily(3).assign(product_id="p", seen_at=daily(3)["at"] + 5)
-    with pytest.raises(TowerlineError, match="'item_id', 'product_id'. Name it with --item"):
+    with pytest.raises(TowerlineError, match=r"'item_id', 'product_id'. Name it with --item"):
         infer_schema(events)
-    with pytest.raises(TowerlineError, match="'at', 'seen_at'. Name it with --timestamp"):
+    with pytest.raises(TowerlineError, match=r"'at', 'seen_at'. Name it with --timestamp"):
         infer_schema(events, roles=Roles(item="item_id"))
     assert (
         infer_schema(events, roles=Roles(item="item_id", timestamp="none")).schema.clock == "none"
@@ -75,6 +75,12 @@ def test_sessions_stand_in_where_most_rows_are_anonymous():
 def test_a_rare_event_type_past_the_sample_gets_a_weight():
     events = pd.DataFrame({"user": "u", "item": "i", "action": ["view"] * 200_000 + ["refund"]})
     assert infer_schema(events).schema.event_weights == {"refund": 0, "view": 1}
+
+
+def test_daily_files_may_spell_their_header_differently(tmp_path):
+    (tmp_path / "1.csv").write_text("user_id,item_id\n1,a\n")
+    (tmp_path / "2.csv").write_text("Item ID;User ID\nb;2\n")
+    assert ingest(infer_schema(tmp_path).schema, tmp_path).count() == 2
 
 
 def test_a_table_may_call_its_id_something_else():

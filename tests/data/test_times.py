@@ -52,7 +52,7 @@ def test_dates_that_could_be_read_either_way_need_the_setting():
 
 
 def test_dates_written_both_ways_are_refused():
-    with pytest.raises(TowerlineError, match="day first in '25/03/2011' .* '03/25/2011'"):
+    with pytest.raises(TowerlineError, match=r"day first in '25/03/2011' .* '03/25/2011'"):
         read(["25/03/2011", "03/25/2011"])
 
 
@@ -65,7 +65,7 @@ def test_one_daily_file_settles_the_order_for_all(tmp_path):
 def test_a_few_unreadable_times_are_counted_and_many_stop_the_run():
     bad = ["yesterday", "9999-12-31", "0001-01-01", "2024-02-30", None]
     assert read(MOMENTS * 15 + bad).profile.dropped == {"no readable time": 5}
-    with pytest.raises(TowerlineError, match="at='yesterday'.*date_format"):
+    with pytest.raises(TowerlineError, match=r"at='yesterday'.*date_format"):
         read(MOMENTS + bad)
 
 

@@ -36,7 +36,7 @@ def init(
         list[str] | None,
         Option(
             metavar="INPUT.KEY=VALUE",
-            help="How a file was saved: items.encoding=latin-1, items.columns=id,title. Repeatable.",
+            help="How a file was saved, such as items.encoding=latin-1. Repeatable.",
             rich_help_panel="Where init cannot tell",
         ),
     ] = None,

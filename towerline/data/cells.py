@@ -15,7 +15,7 @@ CHUNK_ROWS = 100_000
 def cell_text(value: Any) -> str | None:
     if isinstance(value, str):
         return value
-    if isinstance(value, list | tuple | set | dict | np.ndarray):
+    if isinstance(value, list | tuple | set | np.ndarray):
         entries = sorted(value, key=str) if isinstance(value, set) else list(value)
         return json.dumps([cell_text(entry) for entry in entries])
     if pd.isna(value):

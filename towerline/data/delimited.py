@@ -60,7 +60,16 @@ class DelimitedFile:
         if self.has_rows:
             for table in self._with_arrow(malformed) if plain else self._with_python(malformed):
                 self._refuse_open_quotes(table)
-                yield table
+                yield self._without_headers(table)
+
+    def _without_headers(self, table: pa.Table) -> pa.Table:
+        """Files that were joined end to end repeat their header."""
+        headers = pc.equal(table.columns[-1], self.names[-1])
+        if not pc.any(headers).as_py():
+            return table
+        for column, name in zip(table.columns, self.names, strict=True):
+            headers = pc.and_(headers, pc.equal(pc.utf8_ltrim(column, "\ufeff"), name))
+        return table.filter(pc.invert(headers))
 
     def _with_python(self, malformed: Malformed) -> Iterator[pa.Table]:
         with open_text(self.file, self.encoding) as text:
@@ -147,9 +156,12 @@ class DelimitedFile:
         # Prose puts a space after its commas, and rows do not.
         cell = rf"(?:[^\n {mark}][^\n{mark}]*)?"
         row = rf"{cell}(?:{mark}{cell}){{{min(max(len(self.names) - 1, 1), 1000)}}}"
+        # One short line with commas could still be a list.
+        doubtful = self.separator == "," and len(self.names) < 5
+        rows = rf"\n{row}\n(?:{row}\n|$)" if doubtful else rf"\n{row}\n"
         for column in table.columns:
             if any(_holds_line_feed(chunk) for chunk in column.chunks):
-                swallowed = pc.match_substring_regex(column, rf"\n{row}\n(?:{row}\n|$)")
+                swallowed = pc.match_substring_regex(column, rows)
                 for text in column.filter(swallowed)[:1].to_pylist():
                     raise TowerlineError(f"the quote before {text[:60]!r} is never closed")
 

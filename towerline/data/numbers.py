@@ -11,6 +11,8 @@ _WITH_UNIT = r"^([-+]?)(?:\p{Sc}|[A-Z]{3})?([-+]?[\d.,]*\d(?:[eE][-+]?\d+)?)[\p{
 
 def _bare(text: pa.Array) -> pa.Array:
     text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\u2212", "-")
+    for word, digit in (("true", "1"), ("false", "0")):
+        text = pc.if_else(pc.equal(pc.ascii_lower(text), word), digit, text)
     text = pc.replace_substring_regex(text, r"[\s'\x{2019}]", "")
     return pc.replace_substring_regex(text, _WITH_UNIT, r"\1\2")
 

@@ -54,6 +54,13 @@ class Source:
     def setting(self, name: str) -> str:
         return f"files.{self.role}.{name} in the schema"
 
+    def refuse_malformed(self) -> None:
+        if self.malformed.count:
+            raise TowerlineError(
+                f"{self.name}: {self.malformed.count:,} rows have more cells than the header, such "
+                f"as {self.malformed.examples[0]!r}; a cell that holds the separator needs quotes"
+            )
+
     def chunks(self, required: Required) -> Iterator[Chunk]:
         """All rows. Every file with a header must have the `required` columns."""
         self.malformed = Malformed()
@@ -126,10 +133,10 @@ class Source:
 
     def _read_parquet(self, file: Path, required: Required) -> Iterator[pa.Table]:
         with file.open("rb") as stream, pq.ParquetFile(stream, pre_buffer=False) as parquet:
-            require_columns(parquet.schema_arrow.names, required)
+            require_columns(_unnested(parquet.schema_arrow.empty_table()).column_names, required)
             limits.check(parquet.metadata.num_rows, limits.ROWS, "rows")
             for batch in parquet.iter_batches(CHUNK_ROWS):
-                yield pa.table(batch)
+                yield _unnested(pa.table(batch))
 
     def _read_json(self, file: Path, required: Required) -> Iterator[pa.Table]:
         # A record may leave out any key, so only the whole file can lack a column.
@@ -179,6 +186,19 @@ def _joined(chunks: list[Chunk]) -> Chunk:
     return Chunk(table, np.concatenate([chunk.files for chunk in chunks]), chunks[0].typed_by_hand)
 
 
+def _unnested(table: pa.Table) -> pa.Table:
+    """The fields of a record column `user` become columns such as `user.id`."""
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    return table
+
+
+def _unnested_record(record: dict[str, Any]) -> dict[str, Any]:
+    for key in [key for key, value in record.items() if type(value) is dict]:
+        record |= {f"{key}.{k}": v for k, v in _unnested_record(record.pop(key)).items()}
+    return record
+
+
 def _json_records(file: Path, encoding: str) -> Iterator[dict[str, Any]]:
     """The objects of a JSON Lines file or of one JSON array, with numbers kept as written."""
     decode = json.JSONDecoder(parse_int=str, parse_float=str).decode
@@ -194,4 +214,4 @@ def _json_records(file: Path, encoding: str) -> Iterator[dict[str, Any]]:
             for record in value if isinstance(value, list) else [value]:
                 if not isinstance(record, dict):
                     raise TowerlineError(f"line {number}: expected a JSON object for each row")
-                yield record
+                yield _unnested_record(record)

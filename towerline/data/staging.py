@@ -44,7 +44,8 @@ def stage_events(
                 *unlisted,
             )[0]
         statement = "INSERT INTO staged"
-    if not rows and not source.malformed.count:
+    if not rows:
+        source.refuse_malformed()
         raise TowerlineError(f"{source.name}: there are no rows")
     pa.default_memory_pool().release_unused()
     return rows

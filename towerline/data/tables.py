@@ -27,11 +27,6 @@ def read_table(
 ) -> pa.Table:
     """The ids, then whichever of the `features` the source has."""
     table = _staged(source, id_name, features)
-    if source.malformed.count:
-        raise TowerlineError(
-            f"{source.name}: {source.malformed.count:,} rows have more cells than the header, such "
-            f"as {source.malformed.examples[0]!r}; a cell that holds the separator needs quotes"
-        )
     written = flat(table[id_name])
     spellings, rows = pc.value_counts(written).flatten()
     ids = meant_ids(spellings, rows, id_name, notes).take(pc.index_in(written, spellings))
@@ -75,6 +70,7 @@ def _staged(source: Source, id_name: str, features: Mapping[str, str]) -> pa.Tab
         parts.append(pa.table(columns))
         rows += len(chunk.table)
         limits.check(rows, limits.IDS, f"rows of {source.name}")
+    source.refuse_malformed()
     if not parts:
         raise TowerlineError(f"{source.name}: there are no rows")
     return pa.concat_tables(parts, promote_options="default")

@@ -59,9 +59,13 @@ class ViewWriter:
                 self.columns[f"{side.side}.{name}"] = measured
 
     def _latest_features(self, side: Entities, codes: np.ndarray) -> dict[str, pa.Array]:
-        """Features that the events carry: each id's most recent value that is not empty."""
+        """Features that the events carry: each id's most recent value that is not empty.
+
+        The value's hash breaks ties, so that the order of the rows never does.
+        """
         latest = ", ".join(
-            f"arg_max({key}, (t, pair, {key})) FILTER ({filled(key, side.features[name])}) AS {key}"
+            f"arg_max({key}, t::HUGEINT * {2**64} + hash({key})) "
+            f"FILTER ({filled(key, side.features[name])}) AS {key}"
             for key, name in side.from_events.items()
         )
         found = self.work.table(f"SELECT {side.code} AS code, {latest} FROM {self.rows} GROUP BY 1")

@@ -117,8 +117,8 @@ def _key_of(table: pd.DataFrame, source: Source, ids: pd.Series) -> str:
     best = [name for name in columns if shared[name] > max(shared.values()) / 2]
     if len(best) != 1:
         raise TowerlineError(
-            f"{source.name}: cannot tell which column holds the ids of '{ids.name}'; the candidates "
-            f"are {', '.join(map(repr, best or columns))}. Name it with "
+            f"{source.name}: cannot tell which column holds the ids of '{ids.name}'; the "
+            f"candidates are {', '.join(map(repr, best or columns))}. Name it with "
             f"--layout {source.role}.id_column=NAME"
         )
     return best[0]

@@ -5,6 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from towerline.data.header import spelling
 from towerline.data.ids import EMPTY_MARKS
 from towerline.data.inference import names
 from towerline.data.numbers import read_numbers
@@ -27,10 +28,11 @@ def sample_rows(source: Source) -> pd.DataFrame:
     numbers = np.unique(np.linspace(0, len(source.files) - 1, _FILES).round().astype(int))
     streams = [source.file_chunks(n, {}) for n in numbers] if source.files else [source.chunks({})]
     frames = []
+    first_spellings: dict[str, str] = {}
     for chunks in streams:
         wanted = _ROWS // len(streams)
         for chunk in chunks:
-            frames.append(_as_frame(chunk.table[:wanted]))
+            frames.append(_as_frame(chunk.table[:wanted], first_spellings))
             if (wanted := wanted - len(chunk.table)) <= 0:
                 break
     sample = pd.concat(frames, ignore_index=True).dropna(how="all") if frames else pd.DataFrame()
@@ -45,13 +47,14 @@ def sample_rows(source: Source) -> pd.DataFrame:
     return sample
 
 
-def _as_frame(table: pa.Table) -> pd.DataFrame:
+def _as_frame(table: pa.Table, first_spellings: dict[str, str]) -> pd.DataFrame:
     columns = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         text = pc.utf8_trim_whitespace(as_text(column))
         if name.strip() and not name.startswith(("Unnamed: ", "__index_level_")):
             empty = pc.is_in(text, pa.array(["", *EMPTY_MARKS]))
-            columns[name.strip()] = pc.if_else(empty, None, text)
+            known_as = first_spellings.setdefault(spelling(name), name.strip())
+            columns[known_as] = pc.if_else(empty, None, text)
     return pa.table(columns).to_pandas()
 
 
