@@ -86,15 +86,14 @@ def listed(dropped: dict[str, int]) -> str:
 
 def _event_columns(schema: Schema) -> dict[str, str]:
     """The columns that only the events can give, each with what the schema takes it for."""
-    columns = {
-        **dict.fromkeys(schema.context, "context"),
-        schema.user_id: "the user id",
-        schema.item_id: "the item id",
-        schema.timestamp: "the timestamp",
-        schema.order: "the order",
-        schema.event_type: "the event type",
+    roles = {
+        "the user id": schema.user_id,
+        "the item id": schema.item_id,
+        "the timestamp": schema.timestamp,
+        "the order": schema.order,
+        "the event type": schema.event_type,
     }
-    return {name: role for name, role in columns.items() if name}
+    return dict.fromkeys(schema.context, "context") | {v: k for k, v in roles.items() if v}
 
 
 def _check_carried(

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ from towerline.data.streams import format_of, list_files, open_text, partition_v
 from towerline.errors import TowerlineError
 from towerline.schema import FileLayout
 
-Input = Path | str | pd.DataFrame
+Input: TypeAlias = Path | str | pd.DataFrame
 
 _CHUNK_BYTES = 8 << 20
 _DAMAGE = (OSError, EOFError, ValueError, csv.Error, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
