@@ -95,8 +95,6 @@ def check_model(body, name):
 
 
 class Kubeflow(Platform):
-    """A cluster with several users, so it wants a namespace."""
-
     def __init__(self):
         super().__init__()
         self.experiments = {}
@@ -118,7 +116,10 @@ class Kubeflow(Platform):
 
     def find_experiments(self, body, query):
         """GET /apis/v2beta1/experiments"""
-        wanted = (json.loads(query["filter"])["predicates"][0]["stringValue"], query["namespace"])
+        wanted = (
+            json.loads(query["filter"])["predicates"][0]["stringValue"],
+            query.get("namespace", ""),
+        )
         found = self.experiments.values()
         return {"experiments": [e for e in found if (e["display_name"], e["namespace"]) == wanted]}
 
@@ -150,8 +151,8 @@ class Kubeflow(Platform):
 
     def list_schedules(self, body, query):
         """GET /apis/v2beta1/recurringruns"""
-        assert query["namespace"]
         found, token = self.page(query.get("page_token"))
+        found = [each for each in found if each.get("namespace") == query.get("namespace")]
         return {"recurringRuns": found, "next_page_token": token}
 
     def switch_schedule(self, body, query, key, verb):

@@ -24,6 +24,13 @@ def test_kubeflow_gets_seconds_first_and_neither_overlap_nor_backfill(account):
     assert result.stderr.count(" 03:00\n") == 3
 
 
+@on_kubeflow
+def test_a_cluster_with_one_user_needs_no_namespace(account):
+    for _ in range(2):
+        create(account, "--set", "platform.namespace=null")
+    assert len(account.server.schedules) == len(account.server.experiments) == 1
+
+
 @on_vertex
 def test_vertex_gets_the_time_zone_and_both_limits(account):
     create(account, "--time-zone", "Europe/Paris")

@@ -62,9 +62,15 @@ def test_wait_fails_unless_the_run_succeeds(account, states, message):
 
 
 @on_kubeflow
+def test_wait_connects_again_when_the_login_expires(account):
+    account.server.states = ["RUNNING", 401, "SUCCEEDED"]
+    assert "succeeded" in account("submit", *account.data, "--wait").stderr
+
+
+@on_kubeflow
 def test_the_experiment_is_made_once_in_the_namespace(account):
     for _ in range(2):
-        account("submit", "--experiment", "Nightly runs", "--namespace", "team")
+        account("submit", *account.data, "--experiment", "Nightly runs", "--namespace", "team")
     (experiment,) = account.server.experiments.values()
     assert (experiment["display_name"], experiment["namespace"]) == ("Nightly runs", "team")
     assert len(account.server.runs) == 2
@@ -73,7 +79,16 @@ def test_the_experiment_is_made_once_in_the_namespace(account):
 @on_vertex
 def test_vertex_gets_network_label_and_region_and_no_bucket_is_touched(account):
     network = "projects/1/global/networks/private"
-    account("submit", "--experiment", "Nightly runs", "--network", network, "--region", "us-east1")
+    account(
+        "submit",
+        *account.data,
+        "--experiment",
+        "Nightly runs",
+        "--network",
+        network,
+        "--region",
+        "us-east1",
+    )
     ((_, path, _, _),), (job,) = account.server.requests, account.server.runs
     assert path.startswith("/v1/projects/shop/locations/us-east1/pipelineJobs")
     assert (job["network"], job["labels"]["experiment"]) == (network, "nightly-runs")
@@ -85,7 +100,9 @@ def test_a_token_reaches_the_header_and_nothing_else(account, tmp_path, monkeypa
     (tmp_path / "token").write_text("made-up-token")
     monkeypatch.setenv("KF_PIPELINES_SA_TOKEN_PATH", str(tmp_path / "token"))
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "made-up-key")
-    result = account("submit", "--root", "s3://shop/recs", "--set", "platform.s3_secret=minio")
+    result = account(
+        "submit", *account.data, "--root", "s3://shop/recs", "--set", "platform.s3_secret=minio"
+    )
     _, _, headers, body = account.server.requests[-1]
     assert headers["authorization"] == "Bearer made-up-token"
     assert "made-up" not in result.output + body.decode()
@@ -101,7 +118,7 @@ def test_a_password_in_the_host_is_refused_and_not_repeated(account):
 def test_the_platforms_refusal_is_one_message(account):
     account.server.refusal = 403, {"error": {"code": 403, "message": "you may not create runs"}}
     with pytest.raises(TowerlineError, match=r"403.*you may not create runs"):
-        account("submit")
+        account("submit", *account.data)
 
 
 @on_kubeflow
@@ -145,15 +162,22 @@ def test_a_local_path_is_refused_with_the_command_that_copies_it(
         (["--set", "platform.root=null"], "--root is missing"),
         (["--set", "platform.image=null"], "--image is missing"),
         (["--set", "model.dropuot=0.1"], "nearest is 'dropout'"),
-        (["--events", "gs://shop/events"], "--schema is missing"),
-        (["--schema", "absent.json", "--events", "gs://shop/events"], "absent.json"),
+        (["--schema", "absent.json"], "absent.json"),
         (["--name", "My Shop"], "name"),
     ],
 )
+@on_kubeflow
 def test_mistakes_are_refused_before_anything_is_sent(account, flags, message):
     with pytest.raises(TowerlineError, match=message):
-        account("submit", *flags)
+        account("submit", *account.data, *flags)
     assert account.server.requests == []
+
+
+@on_kubeflow
+@pytest.mark.parametrize("command", [["submit"], ["schedule", "create", "--cron", "0 3 * * *"]])
+def test_forgotten_data_never_means_the_example_shop(account, command):
+    with pytest.raises(TowerlineError, match="--events are missing"):
+        account(*command)
 
 
 @on_kubeflow

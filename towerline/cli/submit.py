@@ -33,7 +33,7 @@ def submit(
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
-    """Start one run on Kubeflow or Vertex. Without data, it uses the generated example shop."""
+    """Start one run on Kubeflow or Vertex."""
     remote, root = remote_for(settings.platform), settings.platform.required("root")
     request = load_request(schema, events, users, items, root, settings)
     submission = remote.prepare(request, pipeline)

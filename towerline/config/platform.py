@@ -13,11 +13,11 @@ from towerline.strict import StrictModel
 class StepResources(StrictModel):
     """What one step asks for. A value left out keeps that step's default."""
 
-    cpu: float | None = Field(None, gt=0)
+    cpu: float | None = Field(default=None, gt=0)
     """Cores."""
-    memory_gb: int | None = Field(None, gt=0)
+    memory_gb: int | None = Field(default=None, gt=0)
     """Memory, in GB."""
-    retries: int | None = Field(None, ge=0)
+    retries: int | None = Field(default=None, ge=0)
     """How often the step is started again after it fails or is pre-empted."""
 
 
@@ -32,11 +32,11 @@ class PlatformSettings(StrictModel):
     """The bucket folder that holds versions and runs: `gs://...`, or on Kubeflow `s3://...`."""
     artifacts: str | None = None
     """Where steps hand artifacts on. Vertex: `ROOT/artifacts`. Kubeflow: the cluster's store."""
-    name: str = Field("towerline", pattern=r"^[a-z]([a-z0-9-]{0,48}[a-z0-9])?$")
+    name: str = Field(default="towerline", pattern=r"^[a-z]([a-z0-9-]{0,48}[a-z0-9])?$")
     """Names runs and the schedule. Schedules with different names live side by side."""
     time_zone: str = "UTC"
     """The zone in which the cron is read. On Kubeflow it must be the cluster's own."""
-    gpus: int = Field(1, ge=0)
+    gpus: int = Field(default=1, ge=0)
     """GPUs for each training step. With 0, they train on the CPU."""
     gpu_type: str | None = None
     """By default `nvidia.com/gpu`, a resource name, on Kubeflow and `NVIDIA_L4` on Vertex."""
@@ -62,7 +62,7 @@ class PlatformSettings(StrictModel):
     """Kubeflow: a Secret with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`."""
     project: str | None = None
     """Vertex: the Google Cloud project."""
-    region: str | None = Field(None, pattern=r"^[a-z]+-[a-z]+[0-9]+$")
+    region: str | None = Field(default=None, pattern=r"^[a-z]+-[a-z]+[0-9]+$")
     """Vertex: the region, such as `europe-west4`."""
     network: str | None = None
     """Vertex: a peered network, as `projects/NUMBER/global/networks/NAME`."""

@@ -164,7 +164,10 @@ class Kubeflow(Remote):
             with redirect_stdout(io.StringIO()):
                 yield self._connection
         except api.ApiException as error:
-            kind = UnreachableError if error.status in TEMPORARY_STATUSES else TowerlineError
+            # A login that worked before has expired. Connecting again renews it.
+            expired = error.status == 401 and vars(self).pop("_connection", None)
+            temporary = expired or error.status in TEMPORARY_STATUSES
+            kind = UnreachableError if temporary else TowerlineError
             body = error.body.decode() if isinstance(error.body, bytes) else error.body or ""
             detail = " ".join(body.split())[:400]
             raise kind(f"Kubeflow answered {error.status} {error.reason}: {detail}") from None

@@ -92,6 +92,9 @@ class Remote(ABC):
 
     def prepare(self, request: Request, pipeline_file: Path | None = None) -> Submission:
         """Check that steps can reach every path of the request, and compile the pipeline."""
+        if not request.events:
+            # The example shop's model would be published over the real one in this root.
+            raise TowerlineError("--schema and --events are missing")
         for name, uri in {"--root": request.root, "artifacts": self.platform.artifacts}.items():
             if uri and not uri.startswith(self.root_schemes):
                 schemes = " or ".join(self.root_schemes)

@@ -8,6 +8,7 @@ import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
@@ -67,7 +68,7 @@ class Vertex(Remote):
             )
         if paused:
             self.pause(_described(created))
-            created.state = api.Schedule.State.PAUSED
+            return replace(_described(created), state="paused")
         return _described(created)
 
     def pause(self, schedule: Schedule) -> None:
