@@ -14,7 +14,7 @@ DAY = 86_400
 RECENT_SECONDS = 14 * DAY
 HEAD_SHARE = 0.2
 PAST = [TRAIN, VALIDATION]
-ROW = "_row"
+ROW = USER  # A reserved name, which no context column can have.
 
 
 @dataclass(frozen=True)
