@@ -8,7 +8,9 @@ from typer.testing import CliRunner
 
 from tests.platforms import servers
 from towerline.cli import app
+from towerline.platforms.remote import compile_spec
 
+SPECS = {}
 SCHEMA = {"user": {"who": "id"}, "item": {"what": "id", "größe": "number"}, "timestamp": "when"}
 
 
@@ -47,9 +49,18 @@ class Account:
         return job["runtimeConfig"]["parameterValues"]
 
 
+def compile_once(platform, pipeline_file):
+    """Compiling takes most of a command's time, and only these settings vary it here."""
+    key = platform.model_dump_json(include={"target", "image", "gpus", "s3_secret"})
+    if key not in SPECS:
+        SPECS[key] = compile_spec(platform, pipeline_file)
+    return SPECS[key]
+
+
 @pytest.fixture(params=["kfp", "vertex"])
 def account(request, tmp_path, monkeypatch):
     monkeypatch.setattr("towerline.platforms.remote.POLL_SECONDS", 0)
+    monkeypatch.setattr("towerline.platforms.remote.compile_spec", compile_once)
     monkeypatch.setattr("kfp.Client._LOCAL_KFP_CONTEXT", str(tmp_path / "no-context.json"))
     with closing(servers.Kubeflow() if request.param == "kfp" else servers.Vertex()) as server:
         yield Account(request.param, server, tmp_path)
