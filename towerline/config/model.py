@@ -25,7 +25,7 @@ class ModelSettings(StrictModel):
 
     embedding_dim: int | None = Field(None, ge=2, le=1024)
     """The size of user and item vectors. By default it follows the data."""
-    hidden_dims: list[PositiveInt] = [128]
+    hidden_dims: list[PositiveInt] = Field([128])
     """The hidden sizes of each tower's dense block."""
     dropout: float | None = Field(None, ge=0, lt=1)
     """The dropout rate. By default, more where items have few events each."""
@@ -47,7 +47,7 @@ class TrainingSettings(StrictModel):
     """The training of the towers."""
 
     epochs: int | None = Field(None, ge=1)
-    """The most passes over the events. By default it follows the data; validation may end sooner."""
+    """The most passes over the events; validation may end sooner. By default the data decides."""
     time_budget: float | None = Field(None, gt=0)
     """Wall-clock seconds for training. The refresh on all events takes at most half as long."""
     batch_size: int | None = Field(None, ge=2)
@@ -64,5 +64,7 @@ class TrainingSettings(StrictModel):
     """The share of negatives that mining keeps."""
     mixed_precision: bool | None = None
     """Whether dense layers compute in 16 bits. By default, on a GPU only."""
+    xla: bool | None = None
+    """Whether the step on a single device is compiled with XLA. By default, on a GPU only."""
     checkpoint_seconds: float = Field(120, ge=0)
     """The least time between two checkpoints of a training step."""

@@ -20,7 +20,13 @@ def figures_table(evaluation: Evaluation) -> Table:
     """A row per metric and a column per system, with the best of each row in bold."""
     systems = evaluation.systems
     columns = [Column(NAMES[name], justify="right") for name in systems]
-    table = Table("", *columns, box=box.SIMPLE_HEAD, caption=scope(evaluation), min_width=50)
+    table = Table(
+        Column("", no_wrap=True),
+        *columns,
+        box=box.SIMPLE_HEAD,
+        caption=scope(evaluation),
+        min_width=50,
+    )
     table.caption_justify = "left"
     for metric in main_metrics(evaluation) if systems else ():
         values = [figures[metric] for figures in systems.values()]

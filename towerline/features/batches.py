@@ -25,7 +25,6 @@ GAP_BUCKETS = 32
 LATER_SHARE = 0.8
 BLANK_CONTEXT_SHARE = 0.5
 SEEN_LOOKBACK = 2048
-NEVER = np.iinfo(np.int32).max
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class Events:
 
 
 class TrainingBatches:
-    """Batch `n` is a function of `n` and the seed, so training can resume or be sharded anywhere."""
+    """Batch `n` is a function of `n` and the seed, so training can resume and be sharded."""
 
     def __init__(self, events: Events, layout: Layout) -> None:
         self._events, self._layout = events, layout
@@ -74,7 +73,7 @@ class TrainingBatches:
         return size
 
     def _round_up(self, name: str, size: int) -> int:
-        """XLA compiles once per shape, so sizes are padded to a capacity that seldom has to grow."""
+        """XLA compiles once per shape, so sizes are padded to a capacity that seldom grows."""
         return -(-max(size, 1) // self._capacity[name]) * self._capacity[name]
 
     def _epoch(self, number: int) -> tuple[Epoch, NegativeSampler]:
@@ -113,9 +112,7 @@ class TrainingBatches:
             "gap": _gaps(histories, positions.users, positions.previous, events.clock),
             "target": rows[1],
         }
-        if layout.exclude_seen:
-            history["rank"] = (positions.events - histories.offsets[positions.users]).astype("i")
-            history["first_had"] = self._first_had(users, negatives)
+        history["masked"] = self._masked(users, segment, positions.events, targets, negatives)
         return {
             "query": {
                 "user_id": users + 1,
@@ -146,21 +143,36 @@ class TrainingBatches:
             )
         return targets
 
-    def _first_had(self, users: np.ndarray, negatives: np.ndarray) -> np.ndarray:
-        """[users, negatives]: the rank in the user's history at which they first had the item."""
+    def _masked(
+        self,
+        users: np.ndarray,
+        segment: np.ndarray,
+        events: np.ndarray,
+        targets: np.ndarray,
+        negatives: np.ndarray,
+    ) -> np.ndarray:
+        """[rows, length, negatives]: a position's own target, and what lists would leave out."""
         histories = self._events.histories
-        distinct, columns = np.unique(negatives, return_inverse=True)
-        column_of = np.zeros(len(self._counts), np.int32)
-        column_of[distinct] = np.arange(1, len(distinct) + 1)
-        starts, stops = ragged.bounds(histories.offsets, users)
-        offsets, events = ragged.spans(np.maximum(starts, stops - SEEN_LOOKBACK), stops)
-        column = column_of[histories.items[events]]
-        hits = np.flatnonzero(column)
-        row = np.searchsorted(offsets, hits, side="right") - 1
-        rank = events[hits] - starts[row] if self._events.clock != "none" else -1
-        first = np.full((len(users), len(distinct)), NEVER, np.int32)
-        np.minimum.at(first, (row, column[hits] - 1), np.int32(rank))
-        return first[:, columns]
+        column_of = np.zeros(len(self._counts) + 1, np.int32)  # 0: not among the negatives
+        column_of[negatives] = np.arange(1, len(negatives) + 1)
+        if self._layout.exclude_seen:
+            starts, stops = ragged.bounds(histories.offsets, users)
+            starts = np.maximum(starts, stops - SEEN_LOOKBACK)
+            offsets, had = ragged.spans(starts, stops)
+            columns = column_of[histories.items[had]]
+            hits = np.flatnonzero(columns)
+            rows = np.searchsorted(offsets, hits, side="right") - 1
+            ordered = self._events.clock != "none"
+            first_had = np.full((len(users), len(negatives)), SEEN_LOOKBACK, np.int16)
+            ranks = had[hits] - starts[rows] if ordered else -1
+            np.minimum.at(first_had, (rows, columns[hits] - 1), np.int16(ranks))
+            now = np.clip(events - starts[segment], 0, SEEN_LOOKBACK).astype(np.int16)
+            masked = first_had[segment] < now[..., None]
+        else:
+            masked = np.zeros((*segment.shape, len(negatives)), bool)
+        columns = column_of[histories.items[targets]]
+        masked[*np.nonzero(columns), columns[columns > 0] - 1] = True
+        return masked
 
 
 def query_batch(

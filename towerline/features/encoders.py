@@ -54,8 +54,11 @@ class TokenEncoder(TransformerMixin, BaseEstimator):
         """Every token of the column, and the row that each came from."""
         limit = self.settings.max_tokens
         kind = pa.list_(pa.large_string()) if self.kind == "categories" else pa.large_string()
-        values = pa.chunked_array([pa.array(column.to_numpy(object), kind, from_pandas=True)])
-        values = values.combine_chunks()
+        # pandas holds text in Arrow already; a column with no value at all has some other type.
+        cells = column if column.dtype == "str" else column.to_numpy(object)
+        values = pa.table([pa.array(cells, kind, from_pandas=True)], ["cell"])[
+            "cell"
+        ].combine_chunks()
         if self.kind == "category":
             return np.flatnonzero(values.is_valid()), values.drop_null()
         if self.kind == "text":

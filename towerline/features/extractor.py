@@ -44,9 +44,6 @@ class TableStep(TransformerMixin, BaseEstimator):
     def transform(self, tables: dict[str, Any]) -> dict[str, Any]:
         return {**tables, self.output: self.transformer.transform(tables[self.table])}
 
-    def fit_transform(self, tables: dict[str, Any], y: None = None) -> dict[str, Any]:
-        return {**tables, self.output: self.transformer.fit_transform(tables[self.table])}
-
     def __sklearn_is_fitted__(self) -> bool:
         return any(name.endswith("_") for name in vars(self.transformer))
 
@@ -63,17 +60,14 @@ class FeatureExtractor(TfDatasetGenerator, TransformerMixin, BaseEstimator):
 
     def fit(self, log: EventLog, y: None = None) -> Self:
         self.encoders_ = self._new_encoders()
-        self._ppl = self._pipeline(_id_step("user", USER), _id_step("item", ITEM))
         tables = {"user": log.users(), "item": log.items(), "context": self._some_contexts(log)}
-        encoded = self._ppl.fit_transform(tables)
-        self.user_ids_, self.item_ids_ = (
-            pd.Index(
-                self._ppl[step].transformer.named_transformers_["id"].categories_[0], dtype=str
-            )
-            for step in ("user_id", "item_id")
-        )
-        self.user_features_ = _in_code_order(encoded["user_features"], encoded["user_id"])
-        self.item_features_ = _in_code_order(encoded["item_features"], encoded["item_id"])
+        id_steps = [_id_step("user", USER, tables), _id_step("item", ITEM, tables)]
+        self._ppl = self._pipeline(*id_steps)
+        self.user_ids_, self.item_ids_ = map(_categories, id_steps)
+        for table, encoder in self.encoders_.items():
+            encoder.fit(tables[table])
+        self.user_features_ = self.encode_user_features(tables["user"])
+        self.item_features_ = self.encode_item_features(tables["item"])
         return self
 
     def transform(self, log: EventLog, slices: Sequence[int] | None = None) -> Histories:
@@ -145,7 +139,7 @@ class FeatureExtractor(TfDatasetGenerator, TransformerMixin, BaseEstimator):
             "user": self.user_ids_.to_frame(name=USER),
             "item": self.item_ids_.to_frame(name=ITEM),
         }
-        return self._pipeline(_id_step("user", USER).fit(ids), _id_step("item", ITEM).fit(ids))
+        return self._pipeline(_id_step("user", USER, ids), _id_step("item", ITEM, ids))
 
     def _pipeline(self, *id_steps: TableStep) -> Pipeline:
         feature_steps = [
@@ -173,13 +167,20 @@ class FeatureExtractor(TfDatasetGenerator, TransformerMixin, BaseEstimator):
         return pd.concat(parts, ignore_index=True)
 
 
-def _id_step(table: str, column: str) -> TableStep:
-    encoder = OrdinalEncoder(dtype=np.int32, handle_unknown="use_encoded_value", unknown_value=-1)
-    return TableStep(table, f"{table}_id", ColumnTransformer([("id", encoder, [column])]))
+def _id_step(table: str, column: str, tables: dict[str, pd.DataFrame]) -> TableStep:
+    """A log's tables hold each id once, so they are the categories, and a row's place its code."""
+    encoder = OrdinalEncoder(
+        categories=[tables[table][column].to_numpy(object)],
+        dtype=np.int32,
+        handle_unknown="use_encoded_value",
+        unknown_value=-1,
+    )
+    step = TableStep(table, f"{table}_id", ColumnTransformer([("id", encoder, [column])]))
+    return step.fit({table: tables[table].head(1)})
 
 
-def _in_code_order(features: FeatureRows, codes: np.ndarray) -> FeatureRows:
-    return features.take(np.argsort(codes.ravel()))
+def _categories(step: TableStep) -> pd.Index:
+    return pd.Index(step.transformer.named_transformers_["id"].categories_[0], dtype=str)
 
 
 def _codes(known: pd.Index, ids: Iterable[str]) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 
 Source = Literal["sampled", "in_batch", "mixed"]
+NEVER_COUNTED = 1e4
 
 
 class NegativeSampler:
@@ -26,7 +27,19 @@ class NegativeSampler:
         self._cumulative = np.cumsum(self._inclusion)
 
     def draw(self, targets: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Item codes, and the log of how often each is expected in one draw."""
+        """Distinct item codes, and the log of how often each is expected in one draw.
+
+        An item drawn twice counts double, and leaves its second place to a -1 that counts nothing.
+        """
+        items, log_expected = self._draw(targets, rng)
+        distinct, first, times = np.unique(items, return_index=True, return_counts=True)
+        spare = (0, self.size - len(distinct))
+        return (
+            np.pad(distinct, spare, constant_values=-1),
+            np.pad(log_expected[first] - np.log(times), spare, constant_values=NEVER_COUNTED),
+        )
+
+    def _draw(self, targets: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         if self._source == "sampled":
             # One point in each unit of the cumulative sum: less variance than independent draws.
             points = np.arange(self.size) + rng.random(self.size)

@@ -11,8 +11,12 @@ import tensorflow as tf
 from towerline.errors import TowerlineError
 
 
+def has_gpu() -> bool:
+    return bool(tf.config.list_physical_devices("GPU"))
+
+
 def require_gpu() -> None:
-    if not tf.config.list_physical_devices("GPU"):
+    if not has_gpu():
         raise TowerlineError(
             "this run asked for a GPU and TensorFlow finds none: "
             "use the image's GPU variant on a GPU node, or ask for 0 GPUs"

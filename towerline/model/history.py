@@ -7,36 +7,51 @@ import numpy as np
 import tensorflow as tf
 
 from towerline.features.batches import GAP_BUCKETS
-from towerline.model.layers import Dense, Noise, Part, rms_norm
+from towerline.model.kernels import rms_norm, take_rows, unit_length
+from towerline.model.layers import Dense, Noise, Part
 from towerline.model.loss import MASKED
 
 DISTANCE_BUCKETS = 32
+# Adam moves every weight at one pace, and logits have further to go than the rest.
+BIAS_PACE = 4
+# Attention favours the latest items; the sum of all that were read keeps the user's broad taste.
+TASTE_SHARE = 0.75
 
 
 class AttentionLayer(Part):
-    """One head of causal attention with a learned bias by distance, then a feed-forward layer."""
+    """One head of causal attention with a learned bias by distance.
 
-    def __init__(self, dim: int, dropout: float, rng: np.random.Generator) -> None:
+    With one head, the query and key matrices only ever act as their product, and so do the value
+    and output matrices. Each pair is therefore a single matrix.
+    """
+
+    def __init__(self, dim: int, rng: np.random.Generator) -> None:
         super().__init__(autocast=False)
-        self._dim, self._dropout = dim, dropout
-        self.attend = Dense(dim, 3 * dim, rng)
+        self.match = Dense(dim, dim, rng, gain=0.5)
         self.mix = Dense(dim, dim, rng, gain=0.5)
+        nearer_first = -0.05 * np.arange(DISTANCE_BUCKETS)
+        self.distance_bias = self.parameter("distance_bias", nearer_first)
+
+    def call(self, values: tf.Tensor, hidden: tf.Tensor, buckets: tf.Tensor) -> tf.Tensor:
+        dim = values.shape[1]
+        rows = [*tf.unstack(tf.shape(hidden)[:2]), dim]
+        normal = rms_norm(values)
+        asked, offered = tf.reshape(self.match(normal, dim**-0.5), rows), tf.reshape(normal, rows)
+        scores = tf.cast(tf.matmul(asked, offered, transpose_b=True), tf.float32) + hidden
+        bias = take_rows(self.distance_bias * BIAS_PACE, buckets)
+        scores = tf.nn.bias_add(tf.reshape(scores, [rows[0], -1]), bias)
+        attention = tf.cast(tf.nn.softmax(tf.reshape(scores, tf.shape(hidden))), values.dtype)
+        return self.mix(tf.reshape(attention @ offered, [-1, dim]))
+
+
+class FeedForward(Part):
+    def __init__(self, dim: int, rng: np.random.Generator) -> None:
+        super().__init__(autocast=False)
         self.widen = Dense(dim, 2 * dim, rng)
         self.narrow = Dense(2 * dim, dim, rng, gain=0.5)
-        self.distance_bias = self.parameter("distance_bias", np.zeros(DISTANCE_BUCKETS))
 
-    def call(
-        self, values: tf.Tensor, visible: tf.Tensor, buckets: tf.Tensor, noise: Noise
-    ) -> tf.Tensor:
-        rows = [*tf.unstack(tf.shape(visible)[:2]), 3 * self._dim]
-        query, key, value = tf.split(tf.reshape(self.attend(rms_norm(values)), rows), 3, axis=-1)
-        bias = tf.reduce_sum(buckets * self.distance_bias, axis=-1) * 4
-        scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32) * self._dim**-0.5
-        attention = tf.nn.softmax(tf.where(visible, scores + bias, MASKED))
-        read = tf.reshape(tf.cast(attention, values.dtype) @ value, [-1, self._dim])
-        values += noise.dropout(self.mix(read), self._dropout)
-        widened = tf.nn.relu(self.widen(rms_norm(values)))
-        return values + noise.dropout(self.narrow(widened), self._dropout)
+    def call(self, values: tf.Tensor) -> tf.Tensor:
+        return self.narrow(tf.nn.relu(self.widen(rms_norm(values))))
 
 
 class SequenceEncoder(Part):
@@ -46,8 +61,9 @@ class SequenceEncoder(Part):
         super().__init__(autocast=False)
         self._dim, self._dropout = dim, dropout
         self.gaps = self.parameter("gaps", rng.normal(0, 0.01, (GAP_BUCKETS, dim)))
-        self.attention = [AttentionLayer(dim, dropout, rng) for _ in range(layers)]
-        self.gain = self.parameter("gain", np.ones(dim))
+        self.attention = [AttentionLayer(dim, rng) for _ in range(layers)]
+        # The tower's dense block follows the last attention layer, and does this job there.
+        self.feed_forward = [FeedForward(dim, rng) for _ in range(layers - 1)]
 
     def call(
         self, items: tf.Tensor, history: dict[str, tf.Tensor], segment: tf.Tensor, noise: Noise
@@ -55,12 +71,17 @@ class SequenceEncoder(Part):
         places = tf.range(tf.shape(segment)[1])
         distance = places[:, None] - places
         visible = (segment[:, :, None] == segment[:, None, :]) & (distance >= 0)
-        buckets = tf.one_hot(_distance_bucket(distance), DISTANCE_BUCKETS)
-        gaps = tf.one_hot(tf.reshape(history["gap"], [-1]), GAP_BUCKETS) @ self.gaps
-        values = noise.dropout(items * self._dim**0.5 + tf.cast(gaps, items.dtype), self._dropout)
-        for layer in self.attention:
-            values = layer(values, visible, buckets, noise)
-        return rms_norm(values) * tf.cast(self.gain * self._dim**-0.5, values.dtype)
+        hidden = tf.cast(~visible, tf.float32) * MASKED
+        buckets = tf.reshape(_distance_bucket(tf.abs(distance)), [-1])
+        gaps = take_rows(tf.cast(self.gaps, items.dtype), tf.reshape(history["gap"], [-1]))
+        values = noise.dropout(items + gaps, self._dropout)
+        for number, attention in enumerate(self.attention):
+            values += noise.dropout(attention(values, hidden, buckets), self._dropout)
+            if number < len(self.feed_forward):
+                values += noise.dropout(self.feed_forward[number](values), self._dropout)
+        read = tf.reshape(items, [*tf.unstack(tf.shape(segment)), self._dim])
+        taste = tf.reshape(tf.cast(visible, items.dtype) @ read, [-1, self._dim])
+        return tf.cast(unit_length(values) + unit_length(taste, TASTE_SHARE), items.dtype)
 
 
 class SetEncoder(Part):
@@ -74,7 +95,7 @@ class SetEncoder(Part):
         self, items: tf.Tensor, history: dict[str, tf.Tensor], segment: tf.Tensor, noise: Noise
     ) -> tf.Tensor:
         read = history["item"][:, None, :]
-        values = noise.dropout(items, self._dropout) * self._dim**0.5
+        values = noise.dropout(items, self._dropout)
         values = tf.reshape(values, [*tf.unstack(tf.shape(segment)), self._dim])
         visible = read > 0
         if "target" in history:

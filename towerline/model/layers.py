@@ -1,44 +1,51 @@
 """The parts that both towers are made of."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 import tf_keras as keras
 
+from towerline.model.kernels import gelu, keep_rows, rms_norm, scale_rows, take_rows
+from towerline.model.plan import Architecture
+
 EMBEDDING_SCALE = 0.05
+MASK_POOL = 2048
 
 
 class Noise:
-    """Dropout that is a function of a seed, and costs one integer product per element.
+    """Dropout that is a function of a seed.
 
-    A random generator per element takes a large share of a CPU step. Here each row and each
-    column draws one integer, and the wrapped product of the two decides their element.
+    Drawing a random number per element takes a large share of a CPU step, so each use takes its
+    masks from a fixed pool, at a random place.
     """
 
     def __init__(self, seed: tf.Tensor | None = None) -> None:
         self._seed = seed  # [2]; None outside training
         self._draws = 0
+        self._pools: dict[tuple[int, float], tf.Tensor] = {}
 
     def dropout(self, values: tf.Tensor, rate: float) -> tf.Tensor:
         if self._seed is None or not rate:
             return values
-        return tf.where(self._keep(tf.shape(values), rate), values / (1 - rate), 0)
+        key = values.shape[1], rate
+        if key not in self._pools:
+            kept = np.random.default_rng(0).random((MASK_POOL, key[0])) >= rate
+            self._pools[key] = tf.constant((kept / (1 - rate)).astype(np.float32))
+        rows = tf.cast(self._uniform(values) * MASK_POOL, tf.int32)
+        return values * tf.cast(tf.gather(self._pools[key], rows), values.dtype)
 
     def drop_rows(self, values: tf.Tensor, rate: float) -> tf.Tensor:
-        """Blank whole rows, as they will be for an id that is unknown."""
+        """Blank whole rows, as they will be for an unknown user or a new item."""
         if self._seed is None or not rate:
             return values
-        return tf.where(self._keep([tf.shape(values)[0], 1], rate), values, 0)
+        return keep_rows(values, self._uniform(values) >= rate)
 
-    def _keep(self, shape: Any, rate: float) -> tf.Tensor:
+    def _uniform(self, values: tf.Tensor) -> tf.Tensor:
         self._draws += 1
-        drawn = tf.random.stateless_uniform(
-            [shape[0] + shape[1]], self._seed + [0, self._draws], None, None, tf.int32
+        return tf.random.stateless_uniform(
+            tf.shape(values)[:1], self._seed + tf.constant([0, self._draws])
         )
-        products = drawn[: shape[0], None] * (drawn[shape[0] :] | 1)
-        return products >= int(rate * 2**32) - 2**31
 
 
 class Part(keras.layers.Layer):
@@ -57,38 +64,52 @@ class Part(keras.layers.Layer):
 
 
 class Dense(Part):
-    """A dense layer with Xavier initialisation, computing in the precision of its input."""
+    """A matrix with Xavier initialisation, computing in the precision of its input."""
 
     def __init__(self, inputs: int, units: int, rng: np.random.Generator, gain: float = 1) -> None:
         super().__init__(autocast=False)
         limit = gain * np.sqrt(6 / (inputs + units))
         self.kernel = self.parameter("kernel", rng.uniform(-limit, limit, (inputs, units)))
-        self.bias = self.parameter("bias", np.zeros(units))
 
-    def call(self, values: tf.Tensor) -> tf.Tensor:
-        return values @ tf.cast(self.kernel, values.dtype) + tf.cast(self.bias, values.dtype)
+    def call(self, values: tf.Tensor, scale: float = 1, centred: bool = False) -> tf.Tensor:
+        # Scaling and centring the small kernel spares passes over the large result.
+        kernel = self.kernel * scale
+        if centred:
+            kernel -= tf.reduce_mean(kernel, axis=1, keepdims=True)
+        return values @ tf.cast(kernel, values.dtype)
 
 
 class DenseBlock(Part):
     """Dense, LayerNorm, GELU and Dropout for each hidden size, then a projection.
 
+    The first layer reads its inputs concatenated. It has a kernel for each, so that an input with
+    a row per user is multiplied once, not at each of the user's positions.
     As a residual branch the projection starts at zero, so training starts from the embeddings.
     """
 
     def __init__(
-        self, sizes: Sequence[int], dropout: float, residual: bool, rng: np.random.Generator
+        self, inputs: int, shape: Architecture, residual: bool, rng: np.random.Generator
     ) -> None:
         super().__init__(autocast=False)
-        self.sizes, self._dropout = tuple(sizes), dropout
-        self.hidden = [Dense(*pair, rng) for pair in zip(sizes[:-2], sizes[1:-1], strict=True)]
-        self.projection = Dense(sizes[-2], sizes[-1], rng, gain=0 if residual else 1)
+        widths = [*shape.hidden_dims, shape.dim]
+        self.sizes, self._dropout = (inputs * shape.dim, *widths), shape.dropout
+        gains = [1] * len(shape.hidden_dims) + [0 if residual else 1]
+        self.first = [Dense(shape.dim, widths[0], rng, gains[0]) for _ in range(inputs)]
+        self.later = [Dense(widths[n - 1], widths[n], rng, gains[n]) for n in range(1, len(widths))]
+        self.biases = [self.parameter("bias", rng.normal(0, 0.01, width)) for width in widths[:-1]]
 
-    def call(self, values: tf.Tensor, noise: Noise) -> tf.Tensor:
-        for dense in self.hidden:
-            values = dense(values)
-            values = rms_norm(values - tf.reduce_mean(values, -1, keepdims=True))
-            values = noise.dropout(tf.nn.gelu(values, approximate=True), self._dropout)
-        return self.projection(values) * self.sizes[-2] ** -0.5
+    def call(self, inputs: Sequence[tuple[tf.Tensor, tf.Tensor | None]], noise: Noise) -> tf.Tensor:
+        """Each input comes with the rows of it that are wanted, or None for all in order."""
+        terms = []
+        for dense, (values, rows) in zip(self.first, inputs, strict=True):
+            term = dense(values, centred=bool(self.later))
+            terms.append(term if rows is None else take_rows(term, rows))
+        values = tf.add_n(terms)
+        for dense, bias in zip(self.later, self.biases, strict=True):
+            values = tf.nn.bias_add(values, tf.cast(bias - tf.reduce_mean(bias), values.dtype))
+            values = noise.dropout(gelu(rms_norm(values)), self._dropout)
+            values = dense(values, values.shape[1] ** -0.5, centred=dense is not self.later[-1])
+        return values
 
 
 class Table(Part):
@@ -101,7 +122,7 @@ class Table(Part):
 
     def call(self, rows: tf.Tensor) -> tf.Tensor:
         # Under a distribution strategy, `tf.gather` would copy the whole table first.
-        return tf.where(rows[:, None] > 0, self.rows.sparse_read(rows), 0)
+        return keep_rows(self.rows.sparse_read(rows), rows > 0)
 
 
 class FeatureLayer(Part):
@@ -115,15 +136,6 @@ class FeatureLayer(Part):
         self.vectors = self.parameter("vectors", rng.normal(0, scale, (width, dim)))
 
     def call(self, bags: dict[str, tf.Tensor]) -> tf.Tensor:
-        weighted = self.tokens(bags["token"]) * bags["weight"][:, None]
+        weighted = scale_rows(self.tokens.rows.sparse_read(bags["token"]), bags["weight"])
         pooled = tf.math.unsorted_segment_sum(weighted, bags["row"], tf.shape(bags["vector"])[0])
         return pooled + bags["vector"] @ self.vectors if self.vectors.shape[0] else pooled
-
-
-def rms_norm(values: tf.Tensor) -> tf.Tensor:
-    return values * tf.math.rsqrt(tf.reduce_mean(tf.square(values), -1, keepdims=True) + 1e-6)
-
-
-def unit_length(values: tf.Tensor) -> tf.Tensor:
-    values = tf.cast(values, tf.float32)
-    return values * tf.math.rsqrt(tf.reduce_sum(tf.square(values), -1, keepdims=True) + 1e-6)

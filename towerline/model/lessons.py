@@ -54,7 +54,7 @@ def learn(
     _prepare(model, plan, histories, start_from)
     held_out = HeldOut.of(extractor, log, VALIDATION_USERS, settings.seed)
     job = Job(
-        _batches(model, log, [TRAIN]),
+        batches_for(model, log, [TRAIN]),
         max(1, plan.epochs * WARM_EPOCHS) if start_from else plan.epochs,
         settings.training.learning_rate * (WARM_RATE if start_from else 1),
         started,
@@ -73,7 +73,7 @@ def refresh(
     _prepare(model, evaluated.plan, model.extractor.transform(log), evaluated)
     epochs = evaluated.record.cold_epochs if evaluated.record else evaluated.plan.epochs
     job = Job(
-        _batches(model, log, None),
+        batches_for(model, log, None),
         max(1, epochs * REFRESH_EPOCHS),
         training.learning_rate * REFRESH_RATE,
         started,
@@ -110,7 +110,9 @@ def _prepare(
     )
 
 
-def _batches(model: "Recommender", log: EventLog, slices: Sequence[int] | None) -> TrainingBatches:
+def batches_for(
+    model: "Recommender", log: EventLog, slices: Sequence[int] | None
+) -> TrainingBatches:
     plan, length = model.plan, model.plan.architecture.history_length
     layout = Layout(
         rows=max(1, plan.batch_size // length // devices.strategy().num_replicas_in_sync),

@@ -1,4 +1,4 @@
-"""AdamW whose cost follows the rows that a batch used, not the size of the tables."""
+"""The optimiser: its cost follows the rows that a batch used, not the size of the tables."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,10 +7,16 @@ import tensorflow as tf
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.98, 1e-8
 WEIGHT_DECAY = 0.01
+# The training loss always gains from a lower temperature once items are learnt by heart. At a
+# slower pace it still finds its level on plentiful data, and does not race there on scarce data.
+TEMPERATURE_PACE = 0.1
 
 
-class RowAdamW:
-    """Rows that no gradient reached keep their values and their moments."""
+class Optimizer:
+    """Muon for the kernels of dense layers, and AdamW for everything else.
+
+    Rows of a table that no gradient reached keep their values and their moments.
+    """
 
     def __init__(self, variables: Sequence[tf.Variable]) -> None:
         self._slots = [
@@ -30,22 +36,16 @@ class RowAdamW:
         move = rate * tf.sqrt(1 - BETA_2**step) / (1 - BETA_1**step)
         shrink = 1 - rate * WEIGHT_DECAY
         for slots, gradient in zip(self._slots, gradients, strict=True):
-            if not isinstance(gradient, tf.IndexedSlices):
-                factors = move, shrink if gradient.shape.rank == 2 else 1
-                for slot, value in zip(slots, _adam(gradient, *slots, *factors), strict=True):
-                    slot.assign(value)
-            elif slots[0].shape[0] <= (gradient.indices.shape[0] or 0):
-                self._update_small_table(slots, gradient, move, shrink)
+            if isinstance(gradient, tf.IndexedSlices):
+                small = slots[0].shape[0] <= (gradient.indices.shape[0] or 0)
+                (_update_small_table if small else self._update_rows)(slots, gradient, move, shrink)
+            elif is_kernel(slots[0]):
+                _assign(slots[:2], _muon(gradient, *slots[:2], rate, shrink))
             else:
-                self._update_rows(slots, gradient, move, shrink)
-
-    def _update_small_table(self, slots: list[Any], gradient: Any, *factors: tf.Tensor) -> None:
-        """With more look-ups than rows, one pass over the table is the cheaper way."""
-        rows, count = gradient.indices, slots[0].shape[0]
-        summed = tf.math.unsorted_segment_sum(gradient.values, rows, count)
-        used = tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, count)[:, None] > 0
-        for slot, value in zip(slots, _adam(summed, *slots, *factors), strict=True):
-            slot.assign(tf.where(used, value, slot))
+                pace = move if gradient.shape.rank else move * TEMPERATURE_PACE
+                _assign(
+                    slots, _adam(gradient, *slots, pace, shrink if gradient.shape.rank == 2 else 1)
+                )
 
     def _update_rows(self, slots: list[Any], gradient: Any, *factors: tf.Tensor) -> None:
         # `tf.unique` has no static shape. Instead one look-up of each row wins a scatter and
@@ -59,7 +59,39 @@ class RowAdamW:
             slot.scatter_update(tf.IndexedSlices(value, rows))
 
 
+def is_kernel(variable: tf.Variable) -> bool:
+    return "kernel" in variable.name
+
+
+def _update_small_table(slots: list[Any], gradient: Any, *factors: tf.Tensor) -> None:
+    """With more look-ups than rows, one pass over the table is the cheaper way."""
+    rows, count = gradient.indices, slots[0].shape[0]
+    summed = tf.math.unsorted_segment_sum(gradient.values, rows, count)
+    used = tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, count)[:, None] > 0
+    values = _adam(summed, *slots, *factors)
+    _assign(slots, [tf.where(used, *pair) for pair in zip(values, slots, strict=True)])
+
+
+def _assign(slots: list[tf.Variable], values: list[tf.Tensor]) -> None:
+    for slot, value in zip(slots, values, strict=True):
+        slot.assign(value)
+
+
 def _adam(gradient: Any, value: Any, mean: Any, square: Any, move: Any, shrink: Any) -> list[Any]:
     mean = BETA_1 * mean + (1 - BETA_1) * gradient
     square = BETA_2 * square + (1 - BETA_2) * tf.square(gradient)
     return [shrink * value - move * mean / (tf.sqrt(square) + EPSILON), mean, square]
+
+
+def _muon(gradient: Any, value: Any, mean: Any, rate: Any, shrink: Any) -> list[Any]:
+    """Move along the momentum with its singular values evened out (Jordan et al., 2024)."""
+    mean = BETA_1 * mean + (1 - BETA_1) * gradient
+    ahead = BETA_1 * mean + (1 - BETA_1) * gradient
+    tall = value.shape[0] > value.shape[1]
+    even = ahead / (tf.norm(ahead) + 1e-12)
+    for _ in range(5):  # a Newton-Schulz iteration, on the smaller of the two Gram matrices
+        gram = tf.matmul(even, even, transpose_a=tall, transpose_b=not tall)
+        blend = (2.0315 * gram) @ gram - 4.775 * gram
+        even = 3.4445 * even + (even @ blend if tall else blend @ even)
+    # At this size a step is as large as a typical one of Adam's, so one rate serves both.
+    return [shrink * value - rate * 0.2 * max(value.shape) ** 0.5 * even, mean]

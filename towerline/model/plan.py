@@ -1,5 +1,6 @@
 """Sizes and schedules, from the settings where they are given and else from the data."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,9 +9,18 @@ from pydantic import BaseModel
 
 from towerline.config import Settings
 from towerline.features import Histories
+from towerline.model import devices
 from towerline.schema import Schema
 
 USER_ID_EVENTS = 50
+HORIZON_SPANS = 4
+# Fewer items do not fill 128 dimensions, and more would double the memory of the largest jobs.
+WIDE_CATALOGUES = range(8_000, 300_000)
+DEEP_EVENTS = 500_000
+FEWEST_STEPS, MOST_EVENTS = 200, 50_000_000
+# With time for fewer passes than this, a smaller model that makes more of them does better.
+HURRIED_EPOCHS = 3
+EVENTS_A_SECOND_ON_CPU, EVENTS_A_SECOND_ON_GPU = 60_000, 500_000
 
 
 class Architecture(BaseModel, frozen=True):
@@ -52,23 +62,52 @@ class Statistics:
 
 
 def make_plan(data: Statistics, schema: Schema, settings: Settings, span: int | None) -> Plan:
-    model, training = settings.model, settings.training
-    dense = data.events / data.items > 150
+    """docs/model.md has these rules as a table."""
+    model, training, ordered = settings.model, settings.training, schema.clock != "none"
+    hurried = data.events * HURRIED_EPOCHS > _events_within(training.time_budget)
+    long_histories = data.typical_history > 32
+    wide = data.items in WIDE_CATALOGUES and not hurried
+    deep = long_histories and data.events >= DEEP_EVENTS and not hurried
+    # The fewer events an item has, the sooner its embedding learns them by heart.
+    density = math.log(data.events / data.items)
+    dropout = float(np.interp(density, np.log([10, 250]), [0.4, 0.05]))
+    dropout *= (1 if ordered else 0.5) * (0.5 if hurried else 1)
     architecture = Architecture(
-        dim=model.embedding_dim or 64,
+        dim=model.embedding_dim or (128 if wide else 64),
         hidden_dims=tuple(model.hidden_dims),
-        dropout=model.dropout if model.dropout is not None else 0.05 if dense else 0.3,
-        history_length=model.history_length or (64 if data.typical_history > 32 else 32),
-        attention_layers=model.attention_layers or (2 if dense else 1),
-        ordered=schema.clock != "none",
+        dropout=round(dropout, 2) if model.dropout is None else model.dropout,
+        history_length=model.history_length or (64 if long_histories else 32),
+        attention_layers=model.attention_layers or (2 if deep else 1),
+        ordered=ordered,
         use_ids=model.use_ids,
         use_history=model.use_history,
         user_id_events=USER_ID_EVENTS if model.use_history else 1,
     )
+    batch_size = training.batch_size or _batch_size(data.events)
+    enough = max(min(1.8 * density, 10), 4, min(FEWEST_STEPS * batch_size / data.events, 30))
     return Plan(
         architecture=architecture,
-        epochs=training.epochs or 10,
-        batch_size=training.batch_size or int(np.clip(data.events // 50, 128, 2048)),
-        negative_count=training.negative_count or 512,
-        horizon=4 * span if span else 0,
+        epochs=training.epochs or round(min(enough, max(MOST_EVENTS / data.events, 2))),
+        batch_size=batch_size,
+        negative_count=training.negative_count
+        or (1024 if data.items >= WIDE_CATALOGUES.start and not hurried else 512),
+        horizon=HORIZON_SPANS * span if span else 0,
+    )
+
+
+def _batch_size(events: int) -> int:
+    """Small batches learn more from a pass, and large ones pass faster."""
+    wanted = max(min(events / 100, 2048), events / 1000)
+    return 2 ** int(np.clip(np.log2(wanted), 7, 14))
+
+
+def _events_within(seconds: float | None) -> float:
+    """Roughly how many events can be trained on in that time."""
+    if seconds is None:
+        return math.inf
+    replicas = devices.strategy().num_replicas_in_sync
+    return (
+        seconds
+        * replicas
+        * (EVENTS_A_SECOND_ON_GPU if devices.has_gpu() else EVENTS_A_SECOND_ON_CPU)
     )

@@ -16,6 +16,7 @@ from towerline.formats import read_record, write_record
 from towerline.model import devices, lessons, loss, weights
 from towerline.model.checkpoint import Checkpoint
 from towerline.model.inference import Inference
+from towerline.model.kernels import take_rows
 from towerline.model.layers import Noise
 from towerline.model.plan import Plan
 from towerline.model.towers import CandidateTower, QueryTower
@@ -98,21 +99,18 @@ class Recommender(tfrs.models.Model):
         parts = self.candidate_tower.embed(_joined(candidate, negatives), noise, dtype)
         items = self.candidate_tower(parts, noise)
         temperature = tf.exp(tf.clip_by_value(self.log_temperature, *LOG_TEMPERATURE_RANGE))
-        users = self.query_tower(query, tf.add_n(parts), noise) / temperature
-
+        users = self.query_tower(query, tf.add_n(parts), noise)
         targets = tf.reshape(query["history"]["target"], [-1])
-        positive = tf.reduce_sum(users * tf.gather(items, targets), axis=1)
-        negative = tf.matmul(users, items[tf.size(candidate["item_id"]) :], transpose_b=True)
-        masked = tf.gather(candidate["item_id"], targets)[:, None] == negatives["item_id"]
-        if "first_had" in query["history"]:
-            first_had = tf.gather(query["history"]["first_had"], tf.reshape(query["segment"], [-1]))
-            masked |= first_had < tf.reshape(query["history"]["rank"], [-1, 1])
+        positives, others = take_rows(items, targets), items[tf.size(candidate["item_id"]) :]
+        masked = tf.reshape(query["history"]["masked"], [-1, query["history"]["masked"].shape[2]])
         ratio = training.hard_ratio if training.mine_hard_negatives else 1.0
-        losses = loss.info_nce(positive, negative, negatives["log_probability"], masked, ratio)
+        losses = loss.info_nce(
+            users, positives, others, negatives["log_probability"], masked, temperature, ratio
+        )
         # The count is only logged, so the first queries are sample enough.
-        above = loss.outscoring(positive[:256], negative[:256], masked[:256])
+        above = loss.outscoring(users[:128], positives[:128], others, masked[:128])
         weight = tf.reshape(batch["weight"], [-1])
-        return loss.weighted_mean(losses, weight), loss.weighted_mean(above, weight[:256])
+        return loss.weighted_mean(losses, weight), loss.weighted_mean(above, weight[:128])
 
     def encode_users(
         self, queries: Queries, item_features: FeatureRows | None = None

@@ -8,7 +8,7 @@ import tensorflow as tf
 from towerline.features.batches import TrainingBatches
 from towerline.model import devices
 from towerline.model.layers import Noise
-from towerline.model.optimizer import RowAdamW
+from towerline.model.optimizer import Optimizer
 
 if TYPE_CHECKING:
     from towerline.model.recommender import Recommender
@@ -21,15 +21,20 @@ class TrainingStep:
             each for each in recommender.trainable_variables if each.shape.num_elements()
         ]
         with self._strategy.scope():
-            self.optimizer = RowAdamW(self._variables)
+            self.optimizer = Optimizer(self._variables)
         alone = self._strategy.num_replicas_in_sync == 1
+        compiled = recommender.settings.training.xla
+        if compiled is None:
+            compiled = devices.has_gpu()
         # XLA cannot compile the exchange of gradients between devices.
         self.function = tf.function(
-            self._update if alone else self._update_replicas, jit_compile=alone, autograph=False
+            self._update if alone else self._update_replicas,
+            jit_compile=alone and compiled,
+            autograph=False,
         )
 
     def __call__(self, batch: Any, rate: float, step: int) -> tf.Tensor:
-        """Apply update number `step`. Gives the loss, and the mean count of outscoring negatives."""
+        """Apply update number `step`. Gives the loss, and how many negatives outscore."""
         return self.function(batch, tf.constant(rate, tf.float32), tf.constant(step, tf.int32))
 
     def feed(self, batches: TrainingBatches, steps: range) -> Iterator[Any]:

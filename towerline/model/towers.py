@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from towerline.features.encoders import FeatureEncoder
 from towerline.model.history import SequenceEncoder, SetEncoder
+from towerline.model.kernels import scale_rows, take_rows, unit_length
 from towerline.model.layers import (
     EMBEDDING_SCALE,
     DenseBlock,
@@ -14,13 +15,13 @@ from towerline.model.layers import (
     Noise,
     Part,
     Table,
-    unit_length,
 )
 from towerline.model.plan import Architecture
 
 # Training sometimes hides ids, so that the towers also work for new items and unknown users.
 ITEM_ID_DROPOUT = 0.05
 USER_ID_DROPOUT = 0.5
+USER_FEATURE_DROPOUT = 0.25
 
 
 class CandidateTower(Part):
@@ -30,22 +31,20 @@ class CandidateTower(Part):
         super().__init__(autocast=False)
         self.ids = Table(items, shape.dim, rng, 0) if shape.use_ids else None
         self.features = _feature_layer(features, shape.dim, rng, EMBEDDING_SCALE)
-        inputs = shape.dim * sum(part is not None for part in (self.ids, self.features))
-        sizes = [inputs, *shape.hidden_dims, shape.dim]
-        self.block = DenseBlock(sizes, shape.dropout, shape.use_ids, rng)
+        inputs = sum(part is not None for part in (self.ids, self.features))
+        self.block = DenseBlock(inputs, shape, shape.use_ids, rng)
 
     def embed(self, candidate: dict[str, Any], noise: Noise, dtype: tf.DType) -> list[tf.Tensor]:
         """The id's and the features' embeddings. Their sum is how a history reads the item."""
         parts = []
         if self.ids:
-            rate = ITEM_ID_DROPOUT if self.features else 0
-            parts.append(noise.drop_rows(self.ids(candidate["item_id"]), rate))
+            parts.append(noise.drop_rows(self.ids(candidate["item_id"]), ITEM_ID_DROPOUT))
         if self.features:
             parts.append(self.features(candidate["item_features"]))
         return [tf.cast(part, dtype) for part in parts]
 
     def call(self, parts: list[tf.Tensor], noise: Noise) -> tf.Tensor:
-        refined = self.block(tf.concat(parts, axis=1), noise)
+        refined = self.block([(part, None) for part in parts], noise)
         return unit_length(refined + tf.add_n(parts) if self.ids else refined)
 
 
@@ -68,37 +67,40 @@ class QueryTower(Part):
             self.id_rows = self.parameter("id_rows", rows.astype(np.int64), trainable=False)
         self.features = _feature_layer(encoders["user"], shape.dim, rng, scale)
         self.context = _feature_layer(encoders["context"], shape.dim, rng, scale)
-        inputs = (self.history, self.ids, self.features, self.context)
-        sizes = [
-            shape.dim * sum(part is not None for part in inputs),
-            *shape.hidden_dims,
-            shape.dim,
-        ]
-        self.block = DenseBlock(sizes, shape.dropout, shape.use_ids or shape.use_history, rng)
+        inputs = sum(
+            part is not None for part in (self.history, self.ids, self.features, self.context)
+        )
+        self.block = DenseBlock(inputs, shape, shape.use_ids or shape.use_history, rng)
 
     def call(self, query: dict[str, Any], items: tf.Tensor, noise: Noise) -> tf.Tensor:
         """A vector for each position that has a target, or else for the last of each row."""
         history, segment = query["history"], query["segment"]
         every_position = "target" in history
         users = tf.reshape(segment, [-1]) if every_position else tf.range(tf.shape(segment)[0])
-        base, extra = [], []
+        shortcuts, inputs = [], []
         if self.history:
-            rows = tf.reshape(history["item"], [-1])
-            read = tf.where(rows[:, None] > 0, tf.gather(items, rows), 0)
+            # Scaled so that an item's entries are about as large as a layer's.
+            is_item = tf.cast(tf.range(tf.shape(items)[0]) > 0, tf.float32)
+            readable = scale_rows(items, is_item * items.shape[1] ** 0.5)
+            read = take_rows(readable, tf.reshape(history["item"], [-1]))
             encoded = self.history(read, history, segment, noise)
             if not every_position:
                 encoded = tf.reshape(encoded, [tf.size(users), -1, items.shape[1]])[:, -1]
-            base.append(encoded)
+            shortcuts.append(encoded)
+            inputs.append((encoded, None))
         if self.ids:
             ids = self.ids(tf.cast(self.id_rows.sparse_read(query["user_id"]), tf.int32))
-            rate = USER_ID_DROPOUT if self.history else ITEM_ID_DROPOUT
-            base.append(noise.drop_rows(tf.gather(ids, users), rate))
+            ids = noise.drop_rows(ids, USER_ID_DROPOUT if self.history else ITEM_ID_DROPOUT)
+            ids = tf.cast(ids, items.dtype)
+            shortcuts.append(take_rows(ids, users))
+            inputs.append((ids, users))
         if self.features:
-            extra.append(tf.gather(self.features(query["user_features"]), users))
+            features = self.features(query["user_features"])
+            features = noise.drop_rows(features, USER_FEATURE_DROPOUT if self.history else 0)
+            inputs.append((tf.cast(features, items.dtype), users))
         if self.context:
-            extra.append(self.context(query["context"]))
-        parts = [tf.cast(part, items.dtype) for part in base + extra]
-        return unit_length(tf.add_n([self.block(tf.concat(parts, 1), noise), *parts[: len(base)]]))
+            inputs.append((tf.cast(self.context(query["context"]), items.dtype), None))
+        return unit_length(tf.add_n([self.block(inputs, noise), *shortcuts]))
 
 
 def _history_encoder(shape: Architecture, rng: np.random.Generator) -> Part:

@@ -45,6 +45,10 @@ class HeldOut:
         wanted = later.take(users).matrix(n_items)
         if exclude_seen:
             wanted = wanted - wanted.multiply(past.take(users).matrix(n_items) > 0)
+        if not extractor.schema.item_features:
+            # With neither events nor features, nothing could have told of an item.
+            wanted = wanted.multiply(past.item_counts(n_items) > 0).tocsr()
+            wanted.eliminate_zeros()
         any_wanted = np.diff(wanted.indptr) > 0
         users = users[any_wanted]
         queries = Queries(users, extractor.user_features_.take(users), past.take(users))

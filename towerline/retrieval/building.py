@@ -12,7 +12,7 @@ from towerline.features import Histories
 from towerline.retrieval.grid import Grid
 from towerline.retrieval.parts import Manifest, Parts, as_table
 from towerline.retrieval.queries import codes_of, id_index
-from towerline.retrieval.scoring import Scoring, Terms
+from towerline.retrieval.scoring import Scoring, Terms, typical_user
 from towerline.retrieval.towers import Towers, finite, has_values
 from towerline.retrieval.tuning import tuned_index
 from towerline.schema import ITEM, USER, Schema
@@ -36,7 +36,12 @@ def build_parts(
     user_ids, added_users = _extended(extractor.user_ids_, users, USER)
     item_ids, added_items = _extended(extractor.item_ids_, items, ITEM)
     histories = Histories.from_log(log, user_ids, item_ids)
+    vectors = finite(recommender.encode_items(), "item")
+    if len(added_items):
+        vectors = np.concatenate([vectors, _new_vectors(recommender, added_items)])
     scoring = Scoring.of(terms, histories, len(item_ids))
+    if terms.personal_only:
+        scoring = scoring.less_favour(vectors @ typical_user(recommender, histories, terms))
     trend = scoring.item_bias
     grid = Grid.spanning(scoring.tower_weight, max(np.abs(trend).max(), abs(scoring.new_item_bias)))
     personal = histories.lengths > 0
@@ -57,9 +62,6 @@ def build_parts(
         scoring=scoring,
     )
     user_vectors, own = Towers(parts).encode(np.arange(len(user_ids)))
-    vectors = finite(recommender.encode_items(), "item")
-    if len(added_items):
-        vectors = np.concatenate([vectors, _new_vectors(recommender, added_items)])
     parts = parts.changed(user_vectors=user_vectors, own_items=own)
     return _indexed(parts, grid.items(vectors, trend))
 

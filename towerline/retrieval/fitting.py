@@ -10,7 +10,7 @@ from scipy import sparse
 
 from towerline.features import Histories, ragged
 from towerline.metrics import ranking_metrics
-from towerline.retrieval.scoring import Scoring, Terms, popular_weights
+from towerline.retrieval.scoring import Scoring, Terms, popular_weights, typical_user
 from towerline.retrieval.signals import repeat_signals
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ MAX_USERS = 4_000
 NEAREST, POPULAR, RANDOM = 150, 50, 100
 # In units of one user's log-likelihood: it matters only where validation events are few.
 RIDGE = 3.0
+TREND_PRIOR = {"trending": 0.25, "recent": 0.75}
 
 
 def fit_terms(recommender: "Recommender", log: "EventLog") -> Terms:
@@ -31,12 +32,20 @@ def fit_terms(recommender: "Recommender", log: "EventLog") -> Terms:
 
     held_out = HeldOut.of(recommender.extractor, log, MAX_USERS, recommender.settings.seed)
     start = Terms(towers=1 / recommender.temperature, span=span_of(log))
-    if not recommender.settings.model.use_terms or not len(held_out.queries):
+    if not recommender.settings.model.use_terms:
         return start
+    if start.span:
+        prior = {"personal_only": True, "trend": TREND_PRIOR, "origin": "towers and trend"}
+        start = start.model_copy(update=prior)
+    if not len(held_out.queries):
+        return start
+    user_vectors = recommender.encode_users(held_out.queries)
+    if start.personal_only:
+        user_vectors -= typical_user(recommender, held_out.past, start)
     item_vectors = recommender.encode_items()
     terms = choose_terms(
         Scoring.of(start, held_out.past, len(item_vectors)),
-        recommender.encode_users(held_out.queries),
+        user_vectors,
         item_vectors,
         held_out.queries.histories,
         held_out.wanted,
@@ -135,6 +144,7 @@ class Choices:
             trend=dict(zip(self.trend, rest, strict=False)),
             repeat=dict(zip(self.repeat, rest[len(self.trend) :], strict=True)),
             span=start.span,
+            personal_only=start.personal_only,
             origin="fitted",
         )
 

@@ -1,16 +1,21 @@
 """The final score: the towers' inner product, a trend term per item and a repeat term."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from pydantic import BaseModel
 from scipy import sparse
 
-from towerline.features import Histories
+from towerline.features import Histories, Queries
 from towerline.retrieval.signals import item_signals, repeat_signals
+
+if TYPE_CHECKING:
+    from towerline.model import Recommender
+
+TYPICAL_USERS = 1000
 
 
 class Terms(BaseModel, frozen=True):
@@ -21,6 +26,9 @@ class Terms(BaseModel, frozen=True):
     repeat: dict[str, float] = {}
     span: int | None = None
     """The seconds ahead that lists are meant for, where events have timestamps."""
+    personal_only: bool = False
+    """Whether the towers say only how a user differs from the typical one. What everybody wants
+    changes faster than they are trained, so with timestamps the trend term alone says that."""
     origin: str = "towers"
     """`fitted`, or the simpler ranking that did better on validation events."""
 
@@ -32,11 +40,18 @@ class Scoring:
     terms: Terms
     now: int
     signals: dict[str, np.ndarray]
+    favour: np.ndarray
+    """What the towers give each item for a typical user, where that is taken out of the score."""
 
     @classmethod
     def of(cls, terms: Terms, histories: Histories, n_items: int) -> Self:
         now = int(histories.times.max()) if len(histories.times) else 0
-        return cls(terms, now, item_signals(histories, n_items, now, terms.span))
+        return cls(
+            terms,
+            now,
+            item_signals(histories, n_items, now, terms.span),
+            np.zeros(n_items + 1, np.float32),
+        )
 
     @property
     def tower_weight(self) -> float:
@@ -61,14 +76,17 @@ class Scoring:
         own.data = weigh(self.terms.repeat, signals)
         return own
 
+    def less_favour(self, favour: np.ndarray) -> Self:
+        return replace(self, favour=np.append(favour, favour.mean()).astype(np.float32))
+
     def with_new_items(self, count: int) -> Self:
         signals = {
             name: np.pad(values, (0, count), "edge") for name, values in self.signals.items()
         }
-        return type(self)(self.terms, self.now, signals)
+        return type(self)(self.terms, self.now, signals, np.pad(self.favour, (0, count), "edge"))
 
     def _trend(self) -> np.ndarray:
-        return weigh(self.terms.trend, self.signals)
+        return weigh(self.terms.trend, self.signals) - self.tower_weight * self.favour
 
     def save(self, folder: Path | str) -> None:
         folder = Path(folder)
@@ -76,12 +94,35 @@ class Scoring:
         record = {"terms": self.terms.model_dump(), "now": self.now}
         (folder / "terms.json").write_text(json.dumps(record, indent=2))
         np.savez(folder / "signals.npz", allow_pickle=False, **self.signals)
+        np.save(folder / "favour.npy", self.favour)
 
     @classmethod
     def load(cls, folder: Path | str) -> Self:
         record = json.loads(Path(folder, "terms.json").read_text())
         with np.load(Path(folder, "signals.npz")) as signals:
-            return cls(Terms(**record["terms"]), record["now"], dict(signals))
+            return cls(
+                Terms(**record["terms"]),
+                record["now"],
+                dict(signals),
+                np.load(Path(folder, "favour.npy")),
+            )
+
+
+def typical_user(recommender: "Recommender", histories: Histories, terms: Terms) -> np.ndarray:
+    """The mean query vector of a sample of users, the lately active ones counting most."""
+    extractor = recommender.extractor
+    users = np.flatnonzero(histories.lengths[: len(extractor.user_ids_)])
+    if not len(users):
+        return np.zeros(recommender.plan.architecture.dim, np.float32)
+    latest = histories.times[histories.offsets[users + 1] - 1]
+    odds = np.exp2((latest - latest.max()) / (terms.span or 1))
+    drawn = np.random.default_rng(0).choice(users, TYPICAL_USERS, p=odds / odds.sum())
+    sample = histories.take(drawn, last=recommender.plan.architecture.history_length + 1)
+    # Items that came after the recommender was fitted are read as blanks.
+    catalogue = np.arange(max(sample.items.max() + 1, len(extractor.item_ids_)))
+    catalogue[len(extractor.item_ids_) :] = -1
+    queries = Queries(drawn, extractor.user_features_.take(drawn), sample)
+    return recommender.encode_users(queries, extractor.item_features_.take(catalogue)).mean(axis=0)
 
 
 def popular_weights(span: int | None) -> dict[str, float]:

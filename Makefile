@@ -1,0 +1,38 @@
+PYTHON ?= python3.11
+BIN := .venv/bin
+# Compiled bytecode cuts the import of TensorFlow, which several steps pay, to a third.
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode
+
+.PHONY: run test lint image-test requirements
+
+run: .venv/installed
+	$(BIN)/towerline run $(ARGS)
+
+test: .venv/installed-dev
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Builds the image with buildah and runs every compiled step in it. Needs root.
+image-test: .venv/installed-dev
+	$(BIN)/python -m tests.image.check $(ARGS)
+
+requirements: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate pyproject.toml --all-extras -o requirements.txt
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate --group dev -c requirements.txt -o requirements-dev.txt
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+.venv/installed: requirements.txt pyproject.toml | $(BIN)/uv
+	$(INSTALL) -r requirements.txt -e .
+	touch $@
+
+.venv/installed-dev: requirements-dev.txt .venv/installed
+	$(INSTALL) -r requirements-dev.txt
+	touch $@

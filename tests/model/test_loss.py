@@ -1,0 +1,77 @@
+from math import exp, log
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from towerline.model import kernels, loss
+from towerline.model.optimizer import Optimizer
+
+QUERIES = tf.constant([[1.0, 0.0], [0.0, 1.0], [0.6, 0.8]])
+ITEMS = tf.constant([[1.0, 0.0], [0.0, 1.0], [-1.0, 0.0]])
+OWN = tf.eye(3, dtype=tf.bool)
+# Scores over a temperature of 0.5: [[2, 0, -2], [0, 2, 0], [1.2, 1.6, -1.2]].
+
+
+def losses(probabilities=(1.0, 1.0, 1.0), temperature=0.5, hard_ratio=1.0):
+    arguments = tf.math.log(probabilities), OWN, tf.constant(temperature), hard_ratio
+    return loss.info_nce(QUERIES, ITEMS, ITEMS, *arguments).numpy()
+
+
+def test_a_loss_worked_by_hand_with_a_probability_of_1e_8():
+    by_hand = [
+        log(exp(2) + exp(0) / 0.25 + exp(-2) / 1e-8) - 2,
+        log(exp(2) + exp(0) / 0.5 + exp(0) / 1e-8) - 2,
+        log(exp(-1.2) + exp(1.2) / 0.5 + exp(1.6) / 0.25) + 1.2,
+    ]
+    np.testing.assert_allclose(losses((0.5, 0.25, 1e-8)), by_hand, rtol=1e-5)
+
+
+def test_the_lowest_temperature_does_not_overflow():
+    np.testing.assert_allclose(losses((1e-8,) * 3, 0.01)[2], 80 + log(1e8) + 60, rtol=1e-5)
+
+
+def test_mining_keeps_the_hardest_negative_that_is_not_masked():
+    hardest = losses(hard_ratio=0.3)
+    assert hardest[0] == pytest.approx(log(exp(2) + exp(0)) - 2, rel=1e-5)
+    assert hardest[2] == pytest.approx(log(exp(-1.2) + exp(1.6)) + 1.2, rel=1e-5)
+
+
+def test_weights_are_normalised_by_their_sum():
+    assert loss.weighted_mean(tf.constant([1.0, 6.0, 99.0]), tf.constant([4.0, 1.0, 0.0])) == 2
+
+
+def test_negatives_above_their_positive_are_counted():
+    assert loss.outscoring(QUERIES, ITEMS, ITEMS, OWN).numpy().tolist() == [0, 0, 2]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        kernels.rms_norm,
+        kernels.unit_length,
+        kernels.gelu,
+        lambda x: kernels.take_rows(x, tf.constant([2, 0, 2])),
+        lambda x: loss.info_nce(
+            x, ITEMS, x * 0.5, tf.constant([0.0, -1, -2]), OWN, 1 + x[0, 0] ** 2
+        ),
+    ],
+)
+def test_written_out_gradients_match_finite_differences(function):
+    values = tf.constant(np.random.default_rng(0).normal(size=(3, 2)), tf.float32)
+    (written,), (numeric,) = tf.test.compute_gradient(function, [values])
+    np.testing.assert_allclose(written, numeric, atol=5e-3)
+
+
+@pytest.mark.parametrize("rows", [3, 50])
+def test_a_table_update_equals_the_dense_one_on_used_rows_and_spares_the_rest(rows):
+    start = np.random.default_rng(0).normal(size=(rows, 2)).astype("f")
+    table, dense = tf.Variable(start), tf.Variable(start)
+    sparse = tf.IndexedSlices(tf.constant([[1.0, 2], [3, -4], [-2, 1]]), [2, 0, 2], [rows, 2])
+    sparse = tf.IndexedSlices(sparse.values, tf.constant(sparse.indices), tf.constant([rows, 2]))
+    optimizer = Optimizer([table, dense])
+    for step in (1.0, 2.0):
+        optimizer.apply([sparse, tf.convert_to_tensor(sparse)], tf.constant(0.1), tf.constant(step))
+    np.testing.assert_allclose(table.numpy()[[0, 2]], dense.numpy()[[0, 2]], rtol=1e-6)
+    np.testing.assert_allclose(table.numpy()[2], start[2] + [0.2, -0.2], atol=0.03)
+    assert (np.delete(table.numpy(), [0, 2], 0) == np.delete(start, [0, 2], 0)).all()

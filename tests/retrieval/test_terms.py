@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+from scipy import sparse
+
+from towerline.features import Histories
+from towerline.retrieval.fitting import choose_terms
+from towerline.retrieval.scoring import Scoring, Terms
+from towerline.retrieval.signals import FLOOR, item_signals, repeat_signals
+
+USERS, ITEMS, SPAN = 400, 300, 100
+
+
+def test_item_signals_worked_by_hand():
+    # Item 0: one user twice in a basket and once 50 ago, another just now. Item 1: 100 ago.
+    histories = Histories.from_lists([[1, 0, 0, 0], [0]], [[0, 50, 100, 100], [100]])
+    signals = item_signals(histories, 3, now=100, span=SPAN)
+    np.testing.assert_allclose(np.exp(signals["popular"]) - FLOOR, [2, 1, 0, 0], atol=1e-6)
+    np.testing.assert_allclose(np.exp(signals["recent"]) - FLOOR, [2, 0.25, 0, 0], atol=1e-6)
+    np.testing.assert_allclose(np.exp(signals["repeated"]), [6 / 5, 1, 1, 1], atol=1e-6)
+    assert signals["unseen"].tolist() == [0, 0, 1, 1]
+
+    own, repeat = repeat_signals(histories, signals, now=100, span=SPAN)
+    assert own.toarray().tolist() == [[2, 1, 0], [1, 0, 0]]
+    np.testing.assert_allclose(np.exp(repeat["lately_had"]) - FLOOR, [1 + 0.5**0.5, 0.5, 1], 1e-6)
+
+
+def test_without_times_recency_counts_events():
+    histories = Histories.from_lists([[2, 0, 2, 1]], [[1, 2, 3, 4]])
+    _, repeat = repeat_signals(histories, item_signals(histories, 3, 4, None), 4, None)
+    np.testing.assert_allclose(np.expm1(repeat["events_since"]), [2, 0, 1], atol=1e-6)
+
+
+def fitted(pick_next, exclude_seen=False):
+    """Terms for random towers and histories, and next items that `pick_next` plants."""
+    rng = np.random.default_rng(0)
+    users, items = (rng.standard_normal((n, 8), "f") / 8**0.5 for n in (USERS, ITEMS))
+    past = rng.integers(10, ITEMS, size=(USERS, 6))
+    past[:, -1] = rng.integers(10, size=USERS)  # items 0 to 9 are new, and everywhere
+    histories = Histories.from_lists(past, [[0, 100, 200, 300, 400, 1000]] * USERS)
+    wanted = np.eye(ITEMS)[pick_next(rng, past, users @ items.T)]
+    scoring = Scoring.of(Terms(towers=5, span=SPAN), histories, ITEMS)
+    terms = choose_terms(scoring, users, items, histories, sparse.csr_matrix(wanted), exclude_seen)
+    return Scoring.of(terms, histories, ITEMS), histories
+
+
+def test_the_weight_of_the_towers_is_recovered():
+    scoring, _ = fitted(
+        lambda rng, _, scores: (3 * scores + rng.gumbel(size=scores.shape)).argmax(1)
+    )
+    assert scoring.tower_weight == pytest.approx(3, abs=0.5)
+
+
+def test_a_trend_lifts_the_items_that_are_rising():
+    scoring, _ = fitted(lambda rng, past, _: (past[:, -1] + rng.integers(1, 10, USERS)) % 10, True)
+    assert set(np.argsort(-scoring.item_bias)[:10]) == set(range(10))
+    assert scoring.tower_weight < 1
+    assert not scoring.terms.repeat
+
+
+def test_the_repeat_term_rises_where_users_come_back_and_falls_where_they_never_do():
+    again, histories = fitted(
+        lambda rng, past, _: past[np.arange(USERS), rng.integers(5, size=USERS)]
+    )
+    never, _ = fitted(lambda rng, past, _: (past[:, -1] + rng.integers(1, 10, USERS)) % 10)
+    assert np.median(again.repeat_bonus(histories).data) > 3
+    assert never.repeat_bonus(histories)[:, :10].data.mean() < -1
+
+
+def test_scoring_survives_saving(tmp_path):
+    scoring, histories = fitted(lambda _, past, __: past[:, 0])
+    scoring.with_new_items(2).save(tmp_path)
+    loaded = Scoring.load(tmp_path)
+    assert loaded.item_bias.tolist() == [*scoring.item_bias, *[scoring.new_item_bias] * 2]
+    assert (loaded.repeat_bonus(histories).data == scoring.repeat_bonus(histories).data).all()
