@@ -14,7 +14,7 @@ from towerline.features.targets import later_events
 LENGTHS = st.lists(st.integers(0, 40), min_size=1, max_size=12).filter(any)
 
 
-def batches(rows, clock="order", **layout):
+def batches(rows, /, clock="order", **layout):
     histories = Histories.from_lists(rows, [range(len(row)) for row in rows])
     blank = FeatureRows.blank(len(rows), 0), FeatureRows.blank(histories.items.max() + 1, 0)
     return TrainingBatches(Events(histories, None, *blank, clock), Layout(**layout))

@@ -9,7 +9,7 @@ from tests import planted
 from tests.planted import DAY
 from towerline import Retriever
 from towerline.evaluation import evaluate
-from towerline.retrieval import Query
+from towerline.features import Histories, Queries
 from towerline.retrieval.scoring import Terms
 
 
@@ -33,10 +33,13 @@ def test_three_events_a_user_split_by_time_still_beats_popularity():
     found, retriever = evaluated(planted.schema(timestamp="at"), zipf_events(3000, 3, 200, 4))
     assert found.metrics["ndcg@10"] > found.baseline_headline
 
-    a_year_on = Query(history=[{"item": "1", "time": 1_700_000_000 + 465 * DAY}])
-    listed = retriever.recommend(a_year_on)
-    assert np.isfinite(listed.scores).all()
-    assert np.mean([int(item) % 4 == 1 for item in listed.items]) >= 0.7
+    model, nobody = retriever.recommender, np.array([-1])
+    codes, now = model.extractor.item_codes(["1", "5"]), 1_700_000_000 + 100 * DAY
+    a_year_on = Histories.from_lists([codes], [[now, now + 365 * DAY]])
+    query = Queries(nobody, model.extractor.user_features_.take(nobody), a_year_on)
+    scores = model.encode_items() @ model.encode_users(query)[0]
+    assert np.isfinite(scores).all()
+    assert (model.extractor.item_ids_[np.argsort(-scores)[:10]].astype(int) % 4 == 1).mean() >= 0.7
 
 
 def test_the_towers_learn_the_order_of_one_shared_distribution():

@@ -25,6 +25,8 @@ GAP_BUCKETS = 32
 LATER_SHARE = 0.8
 BLANK_CONTEXT_SHARE = 0.5
 SEEN_LOOKBACK = 2048
+# A refresh is short, so events that it meets for the first time have to catch up with the old.
+NEW_EVENT_WEIGHT = 3
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Events:
     user_features: FeatureRows
     item_features: FeatureRows
     clock: str
+    learnt: np.ndarray | None = None
+    """For each user, how many of their first events the model has been trained on already."""
 
 
 class TrainingBatches:
@@ -130,8 +134,15 @@ class TrainingBatches:
                 "item_features": bags(events.item_features.take(negatives), "negative", sized),
                 "log_probability": log_probability.astype(np.float32),
             },
-            "weight": histories.weights[targets] * real,
+            "weight": self._weights(positions.users, targets) * real,
         }
+
+    def _weights(self, users: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        histories, learnt = self._events.histories, self._events.learnt
+        weights = histories.weights[targets]
+        if learnt is not None:
+            weights[targets >= histories.offsets[users] + learnt[users]] *= NEW_EVENT_WEIGHT
+        return weights
 
     def _targets(self, positions: Positions, rng: np.random.Generator) -> np.ndarray:
         targets, histories = positions.events.copy(), self._events.histories

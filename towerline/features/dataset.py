@@ -21,11 +21,18 @@ class TfDatasetGenerator:
         log: "EventLog",
         layout: Layout = DEFAULT_LAYOUT,
         slices: Sequence[int] | None = None,
+        learnt: Sequence[int] | None = None,
     ) -> TrainingBatches:
-        contexts = self.transform_contexts(log, slices) if self.schema.context else None
-        histories = self.transform(log, slices)
-        features = self.user_features_, self.item_features_
-        return TrainingBatches(Events(histories, contexts, *features, self.schema.clock), layout)
+        """Batches of the events in `slices`. Those in the `learnt` slices count for less."""
+        events = Events(
+            self.transform(log, slices),
+            self.transform_contexts(log, slices) if self.schema.context else None,
+            self.user_features_,
+            self.item_features_,
+            self.schema.clock,
+            self.transform(log, learnt).lengths if learnt else None,
+        )
+        return TrainingBatches(events, layout)
 
     def make_dataset(
         self, source: "EventLog | TrainingBatches", numbers: range | None = None

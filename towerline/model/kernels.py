@@ -63,3 +63,10 @@ def take_rows(values: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
         return tf.gather(values, rows), lambda up: tf.math.unsorted_segment_sum(up, rows, count)
 
     return taken(values)
+
+
+def read_rows(table: tf.Variable, rows: tf.Tensor) -> tf.Tensor:
+    """Rows of a variable. Of a mirrored one, `tf.gather` would copy the whole table first."""
+    if not isinstance(table, tf.distribute.DistributedValues):
+        return table.sparse_read(rows)
+    return tf.raw_ops.ResourceGather(resource=table.handle, indices=rows, dtype=table.dtype)

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 import tf_keras as keras
 
-from towerline.model.kernels import gelu, keep_rows, rms_norm, scale_rows, take_rows
+from towerline.model.kernels import gelu, keep_rows, read_rows, rms_norm, scale_rows, take_rows
 from towerline.model.plan import Architecture
 
 EMBEDDING_SCALE = 0.05
@@ -121,8 +121,7 @@ class Table(Part):
         self.rows = self.parameter("rows", start)
 
     def call(self, rows: tf.Tensor) -> tf.Tensor:
-        # Under a distribution strategy, `tf.gather` would copy the whole table first.
-        return keep_rows(self.rows.sparse_read(rows), rows > 0)
+        return keep_rows(read_rows(self.rows, rows), rows > 0)
 
 
 class FeatureLayer(Part):
@@ -136,6 +135,6 @@ class FeatureLayer(Part):
         self.vectors = self.parameter("vectors", rng.normal(0, scale, (width, dim)))
 
     def call(self, bags: dict[str, tf.Tensor]) -> tf.Tensor:
-        weighted = scale_rows(self.tokens.rows.sparse_read(bags["token"]), bags["weight"])
+        weighted = scale_rows(read_rows(self.tokens.rows, bags["token"]), bags["weight"])
         pooled = tf.math.unsorted_segment_sum(weighted, bags["row"], tf.shape(bags["vector"])[0])
         return pooled + bags["vector"] @ self.vectors if self.vectors.shape[0] else pooled

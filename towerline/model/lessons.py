@@ -73,7 +73,7 @@ def refresh(
     _prepare(model, evaluated.plan, model.extractor.transform(log), evaluated)
     epochs = evaluated.record.cold_epochs if evaluated.record else evaluated.plan.epochs
     job = Job(
-        batches_for(model, log, None),
+        batches_for(model, log, learnt=[TRAIN]),
         max(1, epochs * REFRESH_EPOCHS),
         training.learning_rate * REFRESH_RATE,
         started,
@@ -111,7 +111,10 @@ def _prepare(
 
 
 def batches_for(
-    model: "Recommender", log: EventLog, slices: Sequence[int] | None
+    model: "Recommender",
+    log: EventLog,
+    slices: Sequence[int] | None = None,
+    learnt: Sequence[int] | None = None,
 ) -> TrainingBatches:
     plan, length = model.plan, model.plan.architecture.history_length
     layout = Layout(
@@ -123,7 +126,7 @@ def batches_for(
         exclude_seen=log.seen == "exclude",
         seed=model.settings.seed,
     )
-    return model.extractor.make_batches(log, layout, slices)
+    return model.extractor.make_batches(log, layout, slices, learnt)
 
 
 def _identity(model: "Recommender", log: EventLog, start_from: "Recommender | None") -> str:
@@ -156,7 +159,10 @@ def _run(model: "Recommender", job: Job, start_from: "Recommender | None") -> Tr
 
 
 def _choices(plan: Plan) -> dict[str, Any]:
-    return {**plan.architecture.model_dump(), **plan.model_dump(exclude={"architecture"})}
+    return {
+        **plan.architecture.model_dump(mode="json"),
+        **plan.model_dump(exclude={"architecture"}),
+    }
 
 
 def _parameters(model: "Recommender") -> int:

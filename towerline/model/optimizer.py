@@ -5,6 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from towerline.model.kernels import read_rows
+
 BETA_1, BETA_2, EPSILON = 0.9, 0.98, 1e-8
 WEIGHT_DECAY = 0.01
 # The training loss always gains from a lower temperature once items are learnt by heart. At a
@@ -52,9 +54,9 @@ class Optimizer:
         # collects the row's gradient, and all its look-ups then write the same new value.
         rows, count = gradient.indices, tf.size(gradient.indices, tf.int64)
         self._look_up_of_row.scatter_update(tf.IndexedSlices(tf.range(count), rows))
-        winner = self._look_up_of_row.sparse_read(rows)
+        winner = read_rows(self._look_up_of_row, rows)
         summed = tf.gather(tf.math.unsorted_segment_sum(gradient.values, winner, count), winner)
-        values = _adam(summed, *(slot.sparse_read(rows) for slot in slots), *factors)
+        values = _adam(summed, *(read_rows(slot, rows) for slot in slots), *factors)
         for slot, value in zip(slots, values, strict=True):
             slot.scatter_update(tf.IndexedSlices(value, rows))
 

@@ -33,6 +33,7 @@ class Recommender(tfrs.models.Model):
     """
 
     def __init__(self, extractor: FeatureExtractor, settings: Settings | None = None) -> None:
+        devices.strategy()  # nodes have to meet before TensorFlow runs its first operation
         super().__init__(autocast=False)
         self.extractor, self.settings = extractor, settings or Settings()
         check_towers_have_input(extractor.schema, self.settings)

@@ -55,6 +55,7 @@ class TrainingStep:
     def _update(self, batch: dict[str, Any], rate: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
         replica = tf.distribute.get_replica_context().replica_id_in_sync_group
         with tf.GradientTape() as tape:
+            tape.watch(self._variables)  # raw reads of mirrored tables are not watched otherwise
             noise = Noise(tf.stack([step, 1000 * tf.cast(replica, tf.int32)]))
             loss, outscoring = self._recommender.loss_of(batch, noise)
         gradients = devices.average_over_replicas(tape.gradient(loss, self._variables))

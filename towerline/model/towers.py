@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from towerline.features.encoders import FeatureEncoder
 from towerline.model.history import SequenceEncoder, SetEncoder
-from towerline.model.kernels import scale_rows, take_rows, unit_length
+from towerline.model.kernels import read_rows, scale_rows, take_rows, unit_length
 from towerline.model.layers import (
     EMBEDDING_SCALE,
     DenseBlock,
@@ -89,7 +89,7 @@ class QueryTower(Part):
             shortcuts.append(encoded)
             inputs.append((encoded, None))
         if self.ids:
-            ids = self.ids(tf.cast(self.id_rows.sparse_read(query["user_id"]), tf.int32))
+            ids = self.ids(tf.cast(read_rows(self.id_rows, query["user_id"]), tf.int32))
             ids = noise.drop_rows(ids, USER_ID_DROPOUT if self.history else ITEM_ID_DROPOUT)
             ids = tf.cast(ids, items.dtype)
             shortcuts.append(take_rows(ids, users))
@@ -99,7 +99,9 @@ class QueryTower(Part):
             features = noise.drop_rows(features, USER_FEATURE_DROPOUT if self.history else 0)
             inputs.append((tf.cast(features, items.dtype), users))
         if self.context:
-            inputs.append((tf.cast(self.context(query["context"]), items.dtype), None))
+            context = tf.cast(self.context(query["context"]), items.dtype)
+            inputs.append((context, None))
+            shortcuts += [context] if shortcuts else []
         return unit_length(tf.add_n([self.block(inputs, noise), *shortcuts]))
 
 

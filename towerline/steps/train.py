@@ -27,5 +27,7 @@ def train(*, plan: Path, data: Path, features: Path, model: Path) -> dict[str, f
         training = json.loads((model / "training.json").read_bytes())
         run.update(training=training)
         start = f", warm start from {warm}" if training["warm_start"] else ""
-        run.summary = f"{training['epochs']:g} epochs, {training['parameters']:,} parameters{start}"
+        run.summary = (
+            f"{round(training['epochs'], 1):g} epochs, {training['parameters']:,} parameters{start}"
+        )
     return {name: training[name] for name in ("seconds", "epochs", "parameters")}
