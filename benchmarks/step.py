@@ -1,14 +1,12 @@
 """What a training step costs as the catalogue and the number of users grow.
 
-    python -m benchmarks.step [--sizes 10000 1000000] [--hlo DIR]
+    python -m benchmarks.step [--sizes 10000 1000000]
 
 Both sizes get the same settings and take turns, so that they share the machine's moods.
---hlo also writes the XLA form of each step with its inputs and its loss here, for step_on_jax.py.
 """
 
 import argparse
 import time
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -59,7 +57,6 @@ class Bench:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", type=int, default=[10_000, 1_000_000])
-    parser.add_argument("--hlo", type=Path)
     options = parser.parse_args()
     benches = [Bench(size) for size in options.sizes]
     times = np.median([[bench.milliseconds() for bench in benches] for _ in range(ROUNDS)], axis=0)

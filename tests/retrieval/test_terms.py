@@ -24,10 +24,10 @@ def test_item_signals_worked_by_hand():
     np.testing.assert_allclose(np.exp(repeat["lately_had"]) - FLOOR, [1 + 0.5**0.5, 0.5, 1], 1e-6)
 
 
-def test_without_times_recency_counts_events():
+def test_without_times_recency_counts_occasions():
     histories = Histories.from_lists([[2, 0, 2, 1]], [[1, 2, 3, 4]])
     _, repeat = repeat_signals(histories, item_signals(histories, 3, 4, None), 4, None)
-    np.testing.assert_allclose(np.expm1(repeat["events_since"]), [2, 0, 1], atol=1e-6)
+    np.testing.assert_allclose(np.expm1(repeat["occasions_since"]), [2, 0, 1], atol=1e-6)
 
 
 def fitted(pick_next, exclude_seen=False):

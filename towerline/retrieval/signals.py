@@ -1,6 +1,6 @@
 """What counting tells about an item, and about a user's own items, that the towers cannot hold."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -93,22 +93,32 @@ def repeat_signals(
         "item_repeats": of_items["repeated"][items],
         "item_popular": of_items["popular"][items],
     }
-    last = visits.first_and_last()[1]
     if span:
+        last = visits.first_and_last()[1]
         for name, share in REPEAT_HALF_LIVES.items():
             signals[name] = np.log(visits.decayed(now, span * share) + FLOOR)
         latest = histories.times[histories.offsets[rows + 1] - 1]
         signals["since_had"] = np.log(np.maximum(now - last, 0) / span + FLOOR)
         signals["before_last_visit"] = np.log(np.maximum(latest - last, 0) / span + FLOOR)
         signals["item_recent"] = of_items["recent"][items]
-    elif histories.times.any():
-        signals["events_since"] = np.log1p(_events_since(histories, n_items))
+    if histories.times.any():
+        signals |= _by_occasion(histories, n_items, max(span // 14, 1) if span else 1)
     return pairs, {name: values.astype(np.float32) for name, values in signals.items()}
 
 
-def _events_since(histories: Histories, n_items: int) -> np.ndarray:
-    """For each distinct (row, item), how many of the row's events follow its latest one."""
+def _by_occasion(histories: Histories, n_items: int, tick: int) -> dict[str, np.ndarray]:
+    """The same by the user's own clock, which moves once for each `tick` that they were active."""
     rows = ragged.row_of_each(histories.offsets)
-    following = histories.offsets[rows + 1] - 1 - np.arange(len(rows))
-    _, latest = np.unique((rows * n_items + histories.items)[::-1], return_index=True)
-    return following[::-1][latest]
+    begins = (np.diff(histories.times // tick, prepend=0) != 0) | (np.diff(rows, prepend=-1) != 0)
+    occasion = np.cumsum(begins)
+    ago = occasion[histories.offsets[rows + 1] - 1] - occasion
+    visits = Visits.of(replace(histories, times=-ago), n_items, timed=True)
+    occasions = np.bincount(rows, begins)[ragged.row_of_each(visits.pairs.indptr)]
+    first, last = visits.first_and_last()
+    return {
+        "occasions": np.log(occasions),
+        "occasions_since": np.log1p(-last),
+        "on_last_occasions": np.log(visits.decayed(0, half_life=4) + FLOOR),
+        "share_of_occasions": visits.pairs.data / (occasions + 1),
+        "share_since_first": np.log(visits.pairs.data / (2 - first)),
+    }

@@ -1,0 +1,110 @@
+"""What each ingredient of the default model is worth.
+
+    python -m benchmarks.ablation DATA [--tasks beauty retail]
+
+Each row trains with one ingredient changed, and is scored on the last slice of the task's training
+events, user by user beside the default. The task's own test events are never read.
+"""
+
+import argparse
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+from benchmarks.task import Task
+from towerline import FeatureExtractor, Recommender, Retriever, Settings, ingest
+from towerline.data import EventLog
+from towerline.evaluation import evaluate
+from towerline.features import batches
+from towerline.model import history, lessons, optimizer, plan
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    settings: tuple[str, ...] = ()
+    change: Callable[[], AbstractContextManager[Any]] = nullcontext
+    item_features: bool = True
+    refresh: bool = False
+
+
+def changed(name: str, owner: object, attribute: str, value: object) -> Variant:
+    return Variant(name, change=lambda: patch.object(owner, attribute, value))
+
+
+def _layout_without_seen(**layout: Any) -> batches.Layout:
+    return batches.Layout(**layout | {"exclude_seen": False})
+
+
+def _no_gaps(histories: object, rows: object, events: np.ndarray, clock: str) -> np.ndarray:
+    return (events >= 0).astype(np.int32)
+
+
+NO_USER_IDS = changed("No user ids", plan, "USER_ID_EVENTS", 10**9)
+VARIANTS = {
+    "beauty": [
+        Variant("No item features", item_features=False),
+        changed("No sum of the history beside attention", history, "TASTE_SHARE", 1e-6),
+        changed("AdamW for the kernels too", optimizer, "is_kernel", lambda variable: False),
+        changed("Temperature learned at full pace", optimizer, "TEMPERATURE_PACE", 1),
+        Variant("In-batch negatives", ("training.negatives=in_batch",)),
+        Variant("Hard negatives mined", ("training.mine_hard_negatives=true",)),
+        Variant("Refreshed on the validation events", refresh=True),
+    ],
+    "ml-1m": [
+        changed("Seen items stay negatives", lessons, "Layout", _layout_without_seen),
+        NO_USER_IDS,
+    ],
+    "retail": [
+        Variant("No trend or repeat term", ("model.use_terms=false",)),
+        changed("Targets are the next row", batches, "LATER_SHARE", 0),
+        changed("No time gaps", batches, "_gaps", _no_gaps),
+    ],
+}
+# Shorter than the defaults, so that the whole table takes minutes.
+SHORTER = {"ml-1m": ("training.epochs=2",), "retail": ("training.epochs=3",)}
+
+
+def train(task: Task, variant: Variant) -> tuple[Retriever, EventLog]:
+    settings = Settings.load(None, [f"seen={task.seen}", *variant.settings])
+    schema = task.schema
+    if not variant.item_features:
+        schema = schema.model_copy(update={"item": {schema.item_id: "id"}})
+    tables = task.table_file("users"), task.table_file("items")
+    log = ingest(schema, task.train, *tables, settings=settings)
+    past = log.before_test()
+    extractor = FeatureExtractor(schema).fit(past)
+    with variant.change():
+        model = Recommender(extractor, settings).train(past)
+    retriever = Retriever.build(model, past)
+    if variant.refresh:
+        retriever = Retriever.build(model.refresh(extractor, past), past, terms=retriever.terms)
+    return retriever, log
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--tasks", nargs="+", choices=VARIANTS, default=list(VARIANTS))
+    options = parser.parse_args()
+    print("| Data | Change | NDCG@10 | Against the default (95%) |\n|---|---|--:|---|")
+    for name in options.tasks:
+        task, shorter = Task.load(options.data / name), SHORTER.get(name, ())
+        default, log = train(task, Variant("Default", shorter))
+        figure = evaluate(default, log, Settings()).metrics["ndcg@10"]
+        print(f"| {name} | None | {figure:.4f} | |", flush=True)
+        for variant in VARIANTS[name]:
+            retriever, log = train(task, replace(variant, settings=shorter + variant.settings))
+            found = evaluate(retriever, log, Settings(), live=default)
+            lead, figure = found.differences["live"], found.metrics["ndcg@10"]
+            interval = f"{lead.value:+.4f} ({lead.low:+.4f} to {lead.high:+.4f})"
+            print(f"| {name} | {variant.name} | {figure:.4f} | {interval} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
