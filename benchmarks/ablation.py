@@ -38,7 +38,7 @@ def changed(name: str, owner: object, attribute: str, value: object) -> Variant:
 
 
 def _layout_without_seen(**layout: Any) -> batches.Layout:
-    return batches.Layout(**layout | {"exclude_seen": False})
+    return replace(batches.Layout(**layout), exclude_seen=False)
 
 
 def _no_gaps(histories: object, rows: object, events: np.ndarray, clock: str) -> np.ndarray:

@@ -44,7 +44,7 @@ class Spool:
     """An array that is appended to on disk, so that its length does not cost memory."""
 
     def __init__(self, dtype: type, *row_shape: int) -> None:
-        self._empty = np.zeros((0, *row_shape), dtype)
+        self._empty: np.ndarray = np.zeros((0, *row_shape), dtype)
         self._file = tempfile.TemporaryFile()  # noqa: SIM115  (closed by `finish`)
         self._rows = 0
 

@@ -98,7 +98,7 @@ def _prepare(
         model.lay_out(plan, histories.lengths >= shape.user_id_events)
     if start_from:
         weights.carry_over(start_from, model)
-    if shape.use_ids:
+    if model.candidate_tower.ids:
         counts = histories.item_counts(len(model.extractor.item_ids_))
         weights.seed_item_ids(model.candidate_tower.ids.rows, counts, model.settings.seed)
     logger.info(

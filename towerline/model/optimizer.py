@@ -42,11 +42,11 @@ class Optimizer:
                 small = slots[0].shape[0] <= (gradient.indices.shape[0] or 0)
                 (_update_small_table if small else self._update_rows)(slots, gradient, move, shrink)
             elif is_kernel(slots[0]):
-                _assign(slots[:2], _muon(gradient, *slots[:2], rate, shrink))
+                _assign(slots[:2], _muon(gradient, slots[0], slots[1], rate, shrink))
             else:
                 pace = move if gradient.shape.rank else move * TEMPERATURE_PACE
                 _assign(
-                    slots, _adam(gradient, *slots, pace, shrink if gradient.shape.rank == 2 else 1)
+                    slots, _adam(gradient, slots, pace, shrink if gradient.shape.rank == 2 else 1)
                 )
 
     def _update_rows(self, slots: list[Any], gradient: Any, *factors: tf.Tensor) -> None:
@@ -56,7 +56,7 @@ class Optimizer:
         self._look_up_of_row.scatter_update(tf.IndexedSlices(tf.range(count), rows))
         winner = read_rows(self._look_up_of_row, rows)
         summed = tf.gather(tf.math.unsorted_segment_sum(gradient.values, winner, count), winner)
-        values = _adam(summed, *(read_rows(slot, rows) for slot in slots), *factors)
+        values = _adam(summed, [read_rows(slot, rows) for slot in slots], *factors)
         for slot, value in zip(slots, values, strict=True):
             slot.scatter_update(tf.IndexedSlices(value, rows))
 
@@ -70,7 +70,7 @@ def _update_small_table(slots: list[Any], gradient: Any, *factors: tf.Tensor) ->
     rows, count = gradient.indices, slots[0].shape[0]
     summed = tf.math.unsorted_segment_sum(gradient.values, rows, count)
     used = tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, count)[:, None] > 0
-    values = _adam(summed, *slots, *factors)
+    values = _adam(summed, slots, *factors)
     _assign(slots, [tf.where(used, *pair) for pair in zip(values, slots, strict=True)])
 
 
@@ -79,7 +79,8 @@ def _assign(slots: list[tf.Variable], values: list[tf.Tensor]) -> None:
         slot.assign(value)
 
 
-def _adam(gradient: Any, value: Any, mean: Any, square: Any, move: Any, shrink: Any) -> list[Any]:
+def _adam(gradient: Any, slots: list[Any], move: Any, shrink: Any) -> list[Any]:
+    value, mean, square = slots
     mean = BETA_1 * mean + (1 - BETA_1) * gradient
     square = BETA_2 * square + (1 - BETA_2) * tf.square(gradient)
     return [shrink * value - move * mean / (tf.sqrt(square) + EPSILON), mean, square]
