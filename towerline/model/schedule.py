@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import BaseModel
 
 WARM_UP = 0.05
-CHECKS = 6
+MOST_CHECKS = 6
 # Once validation stops rising, the learning rate runs down within this share of the steps so far.
 COOL_DOWN = 0.2
 
@@ -13,6 +13,7 @@ class Progress(BaseModel):
     """Everything but the weights that a checkpoint needs."""
 
     total_steps: int
+    total_checks: int = MOST_CHECKS
     step: int = 0
     seconds: float = 0
     done: float = 0
@@ -30,7 +31,7 @@ class Progress(BaseModel):
 
     @property
     def check_is_due(self) -> bool:
-        return self.done >= (self.checks + 1) / CHECKS
+        return self.done >= (self.checks + 1) / self.total_checks
 
     def rate_factor(self) -> float:
         middle = self.done + 0.5 * (1 - self.done) / (self.total_steps - self.step)

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from towerline.errors import TowerlineError
 from towerline.features.batches import TrainingBatches
 from towerline.model import devices
 from towerline.model.checkpoint import Checkpoint
-from towerline.model.schedule import CHECKS, Progress
+from towerline.model.schedule import MOST_CHECKS, Progress
 from towerline.model.step import TrainingStep
 from towerline.model.validation import HeldOut
 
@@ -48,9 +48,11 @@ class Trainer:
         self._state = [*recommender.weights, *self._step.optimizer.moments]
         self._per_epoch = job.batches.per_epoch / devices.strategy().num_replicas_in_sync
         saved = job.checkpoint.restore(job.identity, self._state) if job.checkpoint else None
-        self.progress = Progress(
-            **saved or {"total_steps": math.ceil(job.epochs * self._per_epoch)}
+        fresh = Progress(
+            total_steps=math.ceil(job.epochs * self._per_epoch),
+            total_checks=min(math.ceil(2 * job.epochs), MOST_CHECKS),
         )
+        self.progress = Progress(**saved) if saved else fresh
         if saved:
             logger.info("resuming from the checkpoint at step %d", self.progress.step)
         self._started = job.started - self.progress.seconds
@@ -68,16 +70,18 @@ class Trainer:
     def run(self) -> None:
         progress, job = self.progress, self._job
         feed = self._step.feed(job.batches, range(progress.step, progress.total_steps))
-        recent = []
+        unread: list[Any] = []
+        losses: list[float] = []
         while not progress.finished:
             rate = job.learning_rate * progress.rate_factor()
-            recent.append(self._step(next(feed), rate, progress.step + 1))
+            unread.append(self._step(next(feed), rate, progress.step + 1))
             progress.advance(self._last_step_in_budget - progress.step)
             if progress.step == 1 or progress.step % STEPS_PER_REPORT == 0 or progress.finished:
-                loss = self._report(*np.mean(recent, axis=0))
-                recent = []
+                losses += [self._report(*np.mean(unread, axis=0))] * len(unread)
+                unread = []
                 if progress.check_is_due:
-                    self._check(loss)
+                    self._check(float(np.mean(losses)))
+                    losses = []
                 self._save_if_due()
         progress.seconds = time.monotonic() - self._started
 
@@ -117,7 +121,7 @@ class Trainer:
 
     def _check(self, loss: float) -> None:
         progress, held_out = self.progress, self._job.held_out
-        progress.checks = int(progress.done * CHECKS)
+        progress.checks = int(progress.done * progress.total_checks)
         point = {
             "epoch": progress.step / self._per_epoch,
             "seconds": progress.seconds,
