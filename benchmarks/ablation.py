@@ -21,7 +21,7 @@ from towerline import FeatureExtractor, Recommender, Retriever, Settings, ingest
 from towerline.data import EventLog
 from towerline.evaluation import evaluate
 from towerline.features import batches
-from towerline.model import history, lessons, optimizer, plan
+from towerline.model import history, lessons, optimizer, plan, towers, weights
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,18 @@ def _no_gaps(histories: object, rows: object, events: np.ndarray, clock: str) ->
     return (events >= 0).astype(np.int32)
 
 
+def _noise(histories: object, n_items: int, dim: int, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).standard_normal((n_items, dim), np.float32)
+
+
 NO_USER_IDS = changed("No user ids", plan, "USER_ID_EVENTS", 10**9)
 VARIANTS = {
     "beauty": [
         Variant("No item features", item_features=False),
         changed("No sum of the history beside attention", history, "TASTE_SHARE", 1e-6),
         changed("AdamW for the kernels too", optimizer, "is_kernel", lambda variable: False),
-        changed("Temperature learned at full pace", optimizer, "TEMPERATURE_PACE", 1),
+        changed("Temperature learned at full pace", plan, "SLOW_TEMPERATURE_PACE", 1),
+        changed("No offset for items in a history", towers, "HAD_SHARE", 0),
         Variant("In-batch negatives", ("training.negatives=in_batch",)),
         Variant("Hard negatives mined", ("training.mine_hard_negatives=true",)),
         Variant("Refreshed on the validation events", refresh=True),
@@ -65,9 +70,10 @@ VARIANTS = {
         changed("Targets are the next row", batches, "LATER_SHARE", 0),
         changed("No time gaps", batches, "_gaps", _no_gaps),
     ],
+    "gowalla": [changed("Item ids start as noise", weights, "spectral_vectors", _noise)],
 }
 # Shorter than the defaults, so that the whole table takes minutes.
-SHORTER = {"ml-1m": ("training.epochs=2",), "retail": ("training.epochs=3",)}
+EPOCHS = {"ml-1m": 2, "retail": 3, "gowalla": 2}
 
 
 def train(task: Task, variant: Variant) -> tuple[Retriever, EventLog]:
@@ -94,7 +100,8 @@ def main() -> None:
     options = parser.parse_args()
     print("| Data | Change | NDCG@10 | Against the default (95%) |\n|---|---|--:|---|")
     for name in options.tasks:
-        task, shorter = Task.load(options.data / name), SHORTER.get(name, ())
+        task = Task.load(options.data / name)
+        shorter = (f"training.epochs={EPOCHS[name]}",) if name in EPOCHS else ()
         default, log = train(task, Variant("Default", shorter))
         figure = evaluate(default, log, Settings()).metrics["ndcg@10"]
         print(f"| {name} | None | {figure:.4f} | |", flush=True)

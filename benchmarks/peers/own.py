@@ -18,6 +18,7 @@ from towerline.config import Settings
 PLAIN_FORM = (
     "model.use_ids=false",
     "model.use_history=false",
+    "model.use_terms=false",
     "model.hidden_dims=[256,128]",
     "model.dropout=0.2",
     "training.negatives=in_batch",

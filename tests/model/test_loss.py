@@ -64,14 +64,16 @@ def test_written_out_gradients_match_finite_differences(function):
 
 
 @pytest.mark.parametrize("rows", [3, 50])
-def test_a_table_update_equals_the_dense_one_on_used_rows_and_spares_the_rest(rows):
+def test_a_table_update_is_rms_prop_on_the_used_rows_and_spares_the_rest(rows):
     start = np.random.default_rng(0).normal(size=(rows, 2)).astype("f")
-    table, dense = tf.Variable(start), tf.Variable(start)
+    table = tf.Variable(start, name="rows")
     sparse = tf.IndexedSlices(tf.constant([[1.0, 2], [3, -4], [-2, 1]]), [2, 0, 2], [rows, 2])
     sparse = tf.IndexedSlices(sparse.values, tf.constant(sparse.indices), tf.constant([rows, 2]))
-    optimizer = Optimizer([table, dense])
+    optimizer = Optimizer([table])
     for step in (1.0, 2.0):
-        optimizer.apply([sparse, tf.convert_to_tensor(sparse)], tf.constant(0.1), tf.constant(step))
-    np.testing.assert_allclose(table.numpy()[[0, 2]], dense.numpy()[[0, 2]], rtol=1e-6)
-    np.testing.assert_allclose(table.numpy()[2], start[2] + [0.2, -0.2], atol=0.03)
+        optimizer.apply([sparse], tf.constant(0.1), tf.constant(step))
+    # A steady gradient, here [3, -4] and [1 - 2, 2 + 1], moves each entry by the rate at each step.
+    move, decay = 0.1 * np.array([[-1, 1], [1, -1]]), 1 - 0.1 * 0.01
+    expected = (start[[0, 2]] * decay + move) * decay + move
+    np.testing.assert_allclose(table.numpy()[[0, 2]], expected, atol=1e-5)
     assert (np.delete(table.numpy(), [0, 2], 0) == np.delete(start, [0, 2], 0)).all()

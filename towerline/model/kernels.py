@@ -59,8 +59,13 @@ def take_rows(values: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
 
     @tf.custom_gradient
     def taken(values: tf.Tensor) -> tuple[tf.Tensor, Any]:
-        count = tf.shape(values)[0]
-        return tf.gather(values, rows), lambda up: tf.math.unsorted_segment_sum(up, rows, count)
+        def gradient(upstream: tf.Tensor) -> tf.Tensor:
+            # In 16 bits, a GPU's atomic additions to one row take longer than the rest of the step.
+            exact = tf.cast(upstream, tf.float32)
+            summed = tf.math.unsorted_segment_sum(exact, rows, tf.shape(values)[0])
+            return tf.cast(summed, values.dtype)
+
+        return tf.gather(values, rows), gradient
 
     return taken(values)
 

@@ -98,9 +98,9 @@ def _prepare(
         model.lay_out(plan, histories.lengths >= shape.user_id_events)
     if start_from:
         weights.carry_over(start_from, model)
-    if model.candidate_tower.ids:
-        counts = histories.item_counts(len(model.extractor.item_ids_))
-        weights.seed_item_ids(model.candidate_tower.ids.rows, counts, model.settings.seed)
+    if ids := model.candidate_tower.ids:
+        spectral = plan.spectral_start and not start_from
+        weights.seed_item_ids(ids.rows, histories, model.settings.seed, spectral)
     logger.info(
         "query tower %s, candidate tower %s, %d parameters; %s",
         list(model.query_tower.block.sizes),

@@ -9,22 +9,18 @@ from towerline.model.kernels import read_rows
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.98, 1e-8
 WEIGHT_DECAY = 0.01
-# The training loss always gains from a lower temperature once items are learnt by heart. At a
-# slower pace it still finds its level on plentiful data, and does not race there on scarce data.
-TEMPERATURE_PACE = 0.1
 
 
 class Optimizer:
-    """Muon for the kernels of dense layers, and AdamW for everything else.
+    """Muon for the kernels of dense layers, RMSprop for tables, and AdamW for everything else.
 
-    Rows of a table that no gradient reached keep their values and their moments.
+    Rows of a table that no gradient reached stay as they are. Rows have no momentum: a rare item
+    would get the rest of its update only at its next event, many steps later.
     """
 
-    def __init__(self, variables: Sequence[tf.Variable]) -> None:
-        self._slots = [
-            [variable, *(tf.Variable(tf.zeros(variable.shape), trainable=False) for _ in range(2))]
-            for variable in variables
-        ]
+    def __init__(self, variables: Sequence[tf.Variable], scalar_pace: float = 1) -> None:
+        self._scalar_pace = scalar_pace
+        self._slots = [[variable, *_moments_for(variable)] for variable in variables]
         most_rows = max(variable.shape[0] for variable in variables if variable.shape.rank)
         self._look_up_of_row = tf.Variable(tf.zeros(most_rows, tf.int64), trainable=False)
 
@@ -34,17 +30,17 @@ class Optimizer:
 
     def apply(self, gradients: Sequence[Any], rate: tf.Tensor, step: tf.Tensor) -> None:
         """Apply update number `step`, counted from 1."""
-        # Adam's two bias corrections, folded into one factor.
-        move = rate * tf.sqrt(1 - BETA_2**step) / (1 - BETA_1**step)
+        # The moments' bias corrections are folded into the rate.
+        move = rate * tf.sqrt(1 - BETA_2**step)
         shrink = 1 - rate * WEIGHT_DECAY
         for slots, gradient in zip(self._slots, gradients, strict=True):
             if isinstance(gradient, tf.IndexedSlices):
                 small = slots[0].shape[0] <= (gradient.indices.shape[0] or 0)
                 (_update_small_table if small else self._update_rows)(slots, gradient, move, shrink)
             elif is_kernel(slots[0]):
-                _assign(slots[:2], _muon(gradient, slots[0], slots[1], rate, shrink))
+                _assign(slots, _muon(gradient, slots[0], slots[1], rate, shrink))
             else:
-                pace = move if gradient.shape.rank else move * TEMPERATURE_PACE
+                pace = move / (1 - BETA_1**step) * (1 if gradient.shape.rank else self._scalar_pace)
                 _assign(
                     slots, _adam(gradient, slots, pace, shrink if gradient.shape.rank == 2 else 1)
                 )
@@ -56,7 +52,7 @@ class Optimizer:
         self._look_up_of_row.scatter_update(tf.IndexedSlices(tf.range(count), rows))
         winner = read_rows(self._look_up_of_row, rows)
         summed = tf.gather(tf.math.unsorted_segment_sum(gradient.values, winner, count), winner)
-        values = _adam(summed, [read_rows(slot, rows) for slot in slots], *factors)
+        values = _rms_prop(summed, [read_rows(slot, rows) for slot in slots], *factors)
         for slot, value in zip(slots, values, strict=True):
             slot.scatter_update(tf.IndexedSlices(value, rows))
 
@@ -65,18 +61,29 @@ def is_kernel(variable: tf.Variable) -> bool:
     return "kernel" in variable.name
 
 
+def _moments_for(variable: tf.Variable) -> list[tf.Variable]:
+    count = 1 if is_kernel(variable) or "rows" in variable.name else 2
+    return [tf.Variable(tf.zeros(variable.shape), trainable=False) for _ in range(count)]
+
+
 def _update_small_table(slots: list[Any], gradient: Any, *factors: tf.Tensor) -> None:
     """With more look-ups than rows, one pass over the table is the cheaper way."""
     rows, count = gradient.indices, slots[0].shape[0]
     summed = tf.math.unsorted_segment_sum(gradient.values, rows, count)
     used = tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, count)[:, None] > 0
-    values = _adam(summed, slots, *factors)
+    values = _rms_prop(summed, slots, *factors)
     _assign(slots, [tf.where(used, *pair) for pair in zip(values, slots, strict=True)])
 
 
 def _assign(slots: list[tf.Variable], values: list[tf.Tensor]) -> None:
     for slot, value in zip(slots, values, strict=True):
         slot.assign(value)
+
+
+def _rms_prop(gradient: Any, slots: list[Any], move: Any, shrink: Any) -> list[Any]:
+    value, square = slots
+    square = BETA_2 * square + (1 - BETA_2) * tf.square(gradient)
+    return [shrink * value - move * gradient * tf.math.rsqrt(square + EPSILON**2), square]
 
 
 def _adam(gradient: Any, slots: list[Any], move: Any, shrink: Any) -> list[Any]:

@@ -20,6 +20,11 @@ DEEP_EVENTS = 500_000
 FEWEST_STEPS, MOST_EVENTS = 200, 50_000_000
 # With time for fewer passes than this, a smaller model that makes more of them does better.
 HURRIED_EPOCHS = 3
+# The training loss always gains from a lower temperature once items are learnt by heart. At a
+# slower pace it still finds its level on plentiful data, and does not race there on scarce data.
+# Sets and short sequences are learnt by heart soonest.
+TEMPERATURE_PACE, SLOW_TEMPERATURE_PACE = 0.1, 0.01
+TEMPERATURE, TEMPERATURE_OF_SHORT_SEQUENCES = 0.07, 0.1
 EVENTS_A_SECOND_ON_CPU, EVENTS_A_SECOND_ON_GPU = 60_000, 500_000
 
 
@@ -44,6 +49,10 @@ class Plan(BaseModel, frozen=True):
     batch_size: int
     negative_count: int
     horizon: int
+    temperature: float
+    temperature_pace: float
+    spectral_start: bool
+    """Item ids start from co-occurrence, not noise. Long training on sequences overfits by it."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +93,8 @@ def make_plan(data: Statistics, schema: Schema, settings: Settings, span: int | 
         user_id_events=USER_ID_EVENTS if model.use_history else 1,
     )
     batch_size = training.batch_size or _batch_size(data.events)
-    enough = max(min(1.8 * density, 10), 4, min(FEWEST_STEPS * batch_size / data.events, 30))
+    passes = min(max(1.8 * density, 4) * (1 if ordered else 2), 10)
+    enough = max(passes, min(FEWEST_STEPS * batch_size / data.events, 30))
     return Plan(
         architecture=architecture,
         epochs=training.epochs or round(min(enough, max(MOST_EVENTS / data.events, 2))),
@@ -92,6 +102,10 @@ def make_plan(data: Statistics, schema: Schema, settings: Settings, span: int | 
         negative_count=training.negative_count
         or (1024 if data.items >= WIDE_CATALOGUES.start and not hurried else 512),
         horizon=HORIZON_SPANS * span if span else 0,
+        temperature=model.temperature
+        or (TEMPERATURE_OF_SHORT_SEQUENCES if ordered and not long_histories else TEMPERATURE),
+        temperature_pace=TEMPERATURE_PACE if ordered and long_histories else SLOW_TEMPERATURE_PACE,
+        spectral_start=hurried or not ordered,
     )
 
 

@@ -65,13 +65,10 @@ class Recommender(tfrs.models.Model):
         """Make the towers, with fresh weights."""
         self.plan, self.users_with_ids = plan, users_with_ids
         shape, encoders = plan.architecture, self.extractor.encoders_
-        rng = np.random.default_rng(self.settings.seed)
-        self.query_tower = QueryTower(shape, users_with_ids, encoders, rng)
-        n_items = len(self.extractor.item_ids_)
+        rng, n_items = np.random.default_rng(self.settings.seed), len(self.extractor.item_ids_)
+        self.query_tower = QueryTower(shape, users_with_ids, n_items, encoders, rng)
         self.candidate_tower = CandidateTower(shape, n_items, encoders["item"], rng)
-        self.log_temperature = tf.Variable(
-            np.log(self.settings.model.temperature), dtype=tf.float32
-        )
+        self.log_temperature = tf.Variable(np.log(plan.temperature), dtype=tf.float32)
         self._inference = Inference(self)
         self.built = True
 
@@ -82,7 +79,7 @@ class Recommender(tfrs.models.Model):
     def call(self, batch: dict[str, Any]) -> tf.Tensor:
         """The query vectors of a batch."""
         parts = self.candidate_tower.embed(batch["candidate"], Noise(), tf.float32)
-        return self.query_tower(batch["query"], tf.add_n(parts), Noise())
+        return self.query_tower(batch["query"], batch["candidate"]["item_id"], parts, Noise())
 
     def compute_loss(self, inputs: dict[str, Any], training: bool = False) -> tf.Tensor:
         """The loss of one element of `make_dataset`, as Keras's `fit` and `evaluate` ask for it."""
@@ -100,7 +97,7 @@ class Recommender(tfrs.models.Model):
         parts = self.candidate_tower.embed(_joined(candidate, negatives), noise, dtype)
         items = self.candidate_tower(parts, noise)
         temperature = tf.exp(tf.clip_by_value(self.log_temperature, *LOG_TEMPERATURE_RANGE))
-        users = self.query_tower(query, tf.add_n(parts), noise)
+        users = self.query_tower(query, candidate["item_id"], parts, noise)
         targets = tf.reshape(query["history"]["target"], [-1])
         positives, others = take_rows(items, targets), items[tf.size(candidate["item_id"]) :]
         masked = tf.reshape(query["history"]["masked"], [-1, query["history"]["masked"].shape[2]])

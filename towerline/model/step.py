@@ -21,7 +21,7 @@ class TrainingStep:
             each for each in recommender.trainable_variables if each.shape.num_elements()
         ]
         with self._strategy.scope():
-            self.optimizer = Optimizer(self._variables)
+            self.optimizer = Optimizer(self._variables, recommender.plan.temperature_pace)
         alone = self._strategy.num_replicas_in_sync == 1
         compiled = recommender.settings.training.xla
         if compiled is None:

@@ -22,6 +22,8 @@ from towerline.model.plan import Architecture
 ITEM_ID_DROPOUT = 0.05
 USER_ID_DROPOUT = 0.5
 USER_FEATURE_DROPOUT = 0.25
+# Having had an item says something other than wanting it. Half a step at a time keeps them alike.
+HAD_SHARE = 0.5
 
 
 class CandidateTower(Part):
@@ -35,7 +37,7 @@ class CandidateTower(Part):
         self.block = DenseBlock(inputs, shape, shape.use_ids, rng)
 
     def embed(self, candidate: dict[str, Any], noise: Noise, dtype: tf.DType) -> list[tf.Tensor]:
-        """The id's and the features' embeddings. Their sum is how a history reads the item."""
+        """The id's and the features' embeddings. Histories read the item through them too."""
         parts = []
         if self.ids:
             parts.append(noise.drop_rows(self.ids(candidate["item_id"]), ITEM_ID_DROPOUT))
@@ -53,11 +55,13 @@ class QueryTower(Part):
         self,
         shape: Architecture,
         users_with_ids: np.ndarray,
+        items: int,
         encoders: dict[str, FeatureEncoder],
         rng: np.random.Generator,
     ) -> None:
         super().__init__(autocast=False)
         self.history = _history_encoder(shape, rng) if shape.use_history else None
+        self.had = Table(items, shape.dim, rng, 0) if shape.use_history and shape.use_ids else None
         # Beside a history, the other inputs start at zero and have to earn their say.
         scale = 0 if shape.use_history else EMBEDDING_SCALE
         self.ids = None
@@ -72,9 +76,17 @@ class QueryTower(Part):
         )
         self.block = DenseBlock(inputs, shape, shape.use_ids or shape.use_history, rng)
 
-    def call(self, query: dict[str, Any], items: tf.Tensor, noise: Noise) -> tf.Tensor:
-        """A vector for each position that has a target, or else for the last of each row."""
+    def call(
+        self, query: dict[str, Any], item_ids: tf.Tensor, parts: list[tf.Tensor], noise: Noise
+    ) -> tf.Tensor:
+        """A vector for each position that has a target, or else for the last of each row.
+
+        `parts` are the candidate tower's embeddings, starting with those of `item_ids`.
+        """
         history, segment = query["history"], query["segment"]
+        items = tf.add_n(parts)[: tf.size(item_ids)]
+        if self.had:
+            items += tf.cast(self.had(item_ids) * HAD_SHARE, items.dtype)
         every_position = "target" in history
         users = tf.reshape(segment, [-1]) if every_position else tf.range(tf.shape(segment)[0])
         shortcuts, inputs = [], []

@@ -8,10 +8,15 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from towerline.features import Histories
+from towerline.features.cooccurrence import spectral_vectors
 from towerline.model.layers import EMBEDDING_SCALE, Part
 
 if TYPE_CHECKING:
     from towerline.model.recommender import Recommender
+
+# A rare item's few updates never wash out its random start, so that start is faint.
+NOISE_SCALE = 0.02
 
 
 def named_weights(recommender: "Recommender") -> dict[str, tf.Variable]:
@@ -56,6 +61,7 @@ def _row_names(recommender: "Recommender") -> dict[str, pd.Index]:
     extractor = recommender.extractor
     return {
         "query.ids.rows": extractor.user_ids_[recommender.users_with_ids],
+        "query.had.rows": extractor.item_ids_,
         "query.features.tokens.rows": extractor.encoders_["user"].token_names(),
         "query.context.tokens.rows": extractor.encoders_["context"].token_names(),
         "candidate.ids.rows": extractor.item_ids_,
@@ -63,10 +69,15 @@ def _row_names(recommender: "Recommender") -> dict[str, pd.Index]:
     }
 
 
-def seed_item_ids(table: tf.Variable, counts: np.ndarray, seed: int) -> None:
-    """Give a random start to items that now have events. The rest are their features alone."""
+def seed_item_ids(table: tf.Variable, histories: Histories, seed: int, spectral: bool) -> None:
+    """Give a start to items that now have events. The rest are their features alone."""
     values = table.numpy()
-    fresh = np.append(False, counts > 0) & ~values.any(axis=1)
-    shape = (int(fresh.sum()), values.shape[1])
-    values[fresh] = np.random.default_rng([seed, 1]).standard_normal(shape, "f") * EMBEDDING_SCALE
+    rows, (n_items, dim) = values[1:], values[1:].shape
+    fresh = (histories.item_counts(n_items) > 0) & ~rows.any(axis=1)
+    if spectral:
+        start = spectral_vectors(histories, n_items, dim, seed)[fresh] * EMBEDDING_SCALE
+    else:
+        shape = int(fresh.sum()), dim
+        start = np.random.default_rng([seed, 1]).standard_normal(shape, "f") * NOISE_SCALE
+    rows[fresh] = start
     table.assign(values)
