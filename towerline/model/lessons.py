@@ -25,6 +25,8 @@ VALIDATION_USERS = 2_000
 # Of the epochs and of the learning rate that training from scratch takes.
 WARM_EPOCHS, WARM_RATE = 0.15, 0.3
 REFRESH_EPOCHS, REFRESH_RATE = 0.4, 0.5
+# With timestamps the trend and repeat terms take in the newest events. Without, the towers must.
+MANY_NEW_EVENTS, LONG_REFRESH_EPOCHS = 0.1, 0.8
 
 
 class TrainingRecord(BaseModel):
@@ -72,9 +74,11 @@ def refresh(
     started, training = time.monotonic(), model.settings.training
     _prepare(model, evaluated.plan, model.extractor.transform(log), evaluated)
     epochs = evaluated.record.cold_epochs if evaluated.record else evaluated.plan.epochs
+    new_share = 1 - log.split.sizes[TRAIN] / sum(log.split.sizes)
+    long = log.schema.clock != "time" and new_share > MANY_NEW_EVENTS
     job = Job(
         batches_for(model, log, learnt=[TRAIN]),
-        max(1, epochs * REFRESH_EPOCHS),
+        max(1, epochs * (LONG_REFRESH_EPOCHS if long else REFRESH_EPOCHS)),
         training.learning_rate * REFRESH_RATE,
         started,
         training.time_budget and training.time_budget / 2,
