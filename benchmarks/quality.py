@@ -22,6 +22,7 @@ PEERS = {
     "tfrs": others.tfrs,
     "rexify": others.rexify,
 }
+BUDGETS = [2, 3, 4, 6, 8, 12, 20, 40]
 STORED = TypeAdapter(summary.Results)
 
 
@@ -29,7 +30,7 @@ def measure(system: str, task: Task, options: argparse.Namespace) -> Curve:
     if system == "towerline":
         return own.within_budgets(task, options.budgets, options.set)
     if system == "plain":
-        return own.within_budgets(task, options.budgets, own.PLAIN_FORM)
+        return own.within_budgets(task, [max(options.budgets)], own.PLAIN_FORM)
     if system == "run":
         return own.whole_run(task)
     return PEERS[system](task, options.cap)
@@ -50,7 +51,7 @@ def main(arguments: list[str] | None = None) -> None:
     add("data", type=Path)
     add("--tasks", nargs="+", default=["beauty", "ml-1m"], metavar="FOLDER[/TASK]")
     add("--systems", nargs="*", choices=summary.TITLES, default=list(summary.TITLES))
-    add("--budgets", nargs="+", type=float, default=[10, 20, 40], help="Towerline's, in seconds")
+    add("--budgets", nargs="+", type=float, default=BUDGETS, help="Towerline's, in seconds")
     add("--cap", type=float, default=900, help="seconds of training for each peer")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="for `towerline` alone")
     add("--output", type=Path, default=Path(__file__).parent / "results")

@@ -10,6 +10,7 @@ from tests.planted import DAY
 from towerline import Retriever
 from towerline.evaluation import evaluate
 from towerline.features import Histories, Queries
+from towerline.retrieval.fitting import refreshed_terms
 from towerline.retrieval.scoring import Terms
 
 
@@ -40,6 +41,23 @@ def test_three_events_a_user_split_by_time_still_beats_popularity():
     scores = model.encode_items() @ model.encode_users(query)[0]
     assert np.isfinite(scores).all()
     assert (model.extractor.item_ids_[np.argsort(-scores)[:10]].astype(int) % 4 == 1).mean() >= 0.7
+
+
+def test_the_served_terms_follow_a_habit_that_began_in_the_newest_span():
+    events = zipf_events(600, 12, 400, 4).sort_values("at")
+    newest = events["at"] > events["at"].max() - 10 * DAY
+    events.loc[newest, "item"] = events.groupby("user")["item"].transform("first")
+    settings = planted.settings(seen="allow", split={"days": 10})
+    model, log = planted.trained(planted.schema(timestamp="at"), events, settings)
+    before = Retriever.build(model, log.before_test()).terms
+    after = refreshed_terms(before, model, log)
+
+    def own_share(terms):
+        lists = Retriever.build(model, log, terms=terms).recommend(map(str, range(200)), 10)
+        had = events.groupby("user")["item"].agg(set)
+        return np.mean([len(had[str(user)] & set(lists[user].items)) for user in range(200)])
+
+    assert own_share(after) > own_share(before) + 1
 
 
 def test_the_towers_learn_the_order_of_one_shared_distribution():

@@ -3,6 +3,7 @@ import pytest
 from scipy import sparse
 
 from towerline.features import Histories
+from towerline.retrieval.choices import Choices
 from towerline.retrieval.fitting import choose_terms
 from towerline.retrieval.scoring import Scoring, Terms
 from towerline.retrieval.signals import FLOOR, item_signals, repeat_signals
@@ -28,6 +29,16 @@ def test_without_times_recency_counts_occasions():
     histories = Histories.from_lists([[2, 0, 2, 1]], [[1, 2, 3, 4]])
     _, repeat = repeat_signals(histories, item_signals(histories, 3, 4, None), 4, None)
     np.testing.assert_allclose(np.expm1(repeat["occasions_since"]), [2, 0, 1], atol=1e-6)
+
+
+def test_a_sampled_item_fills_a_rank_for_each_item_that_it_stands_for():
+    wanted = sparse.csr_matrix([[0, 0, 1]])
+    scores, stands_for = np.array([[3, 2, 1]], "f"), np.log([1, 3, 1])
+    choices = Choices(
+        np.array([0, 3]), np.arange(3), stands_for, scores, [], [], wanted, np.arange(3) == 2
+    )
+    assert choices.best(np.ones(1), 6).tolist() == [[0, 1, 1, 1, 2, -1]]
+    assert choices.quality(Terms()) == pytest.approx([2 / np.log2(6)])
 
 
 def fitted(pick_next, exclude_seen=False):

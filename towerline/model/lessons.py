@@ -74,7 +74,7 @@ def refresh(
     started, training = time.monotonic(), model.settings.training
     _prepare(model, evaluated.plan, model.extractor.transform(log), evaluated)
     epochs = evaluated.record.cold_epochs if evaluated.record else evaluated.plan.epochs
-    new_share = 1 - log.split.sizes[TRAIN] / sum(log.split.sizes)
+    new_share = 1 - log.count([TRAIN]) / log.count()
     long = log.schema.clock != "time" and new_share > MANY_NEW_EVENTS
     job = Job(
         batches_for(model, log, learnt=[TRAIN]),

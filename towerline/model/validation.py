@@ -7,7 +7,7 @@ import faiss
 import numpy as np
 from scipy import sparse
 
-from towerline.data import TRAIN, VALIDATION, EventLog
+from towerline.data import VALIDATION, EventLog
 from towerline.features import FeatureExtractor, Histories, Queries
 from towerline.metrics import ranking_metrics
 
@@ -31,14 +31,21 @@ def span_of(log: EventLog) -> int | None:
 @dataclass(frozen=True)
 class HeldOut:
     past: Histories
-    """The training events of all users."""
+    """The earlier events of all users."""
     queries: Queries
     wanted: sparse.csr_matrix
     exclude_seen: bool
 
     @classmethod
-    def of(cls, extractor: FeatureExtractor, log: EventLog, max_users: int, seed: int) -> Self:
-        past, later = extractor.transform(log, [TRAIN]), extractor.transform(log, [VALIDATION])
+    def of(
+        cls,
+        extractor: FeatureExtractor,
+        log: EventLog,
+        max_users: int,
+        seed: int,
+        of_slice: int = VALIDATION,
+    ) -> Self:
+        past, later = (extractor.transform(log, each) for each in (range(of_slice), [of_slice]))
         n_items, exclude_seen = len(extractor.item_ids_), log.seen == "exclude"
         users = np.flatnonzero((later.lengths > 0) & (past.lengths > 0))
         users = np.sort(np.random.default_rng(seed).permutation(users)[:max_users])

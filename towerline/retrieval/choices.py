@@ -92,11 +92,17 @@ class Choices:
         )
 
     def best(self, weights: np.ndarray, k: int) -> np.ndarray:
-        """[users, k]: the places of each user's best choices, padded with -1."""
+        """[users, k]: the places of each user's best choices, padded with -1.
+
+        A sampled item fills a rank for each item that it stands for. Else weights that lift the
+        long tail over the likely items would look harmless.
+        """
         scores = weights.astype(np.float32) @ self.signals
+        ranks_filled = np.minimum(np.rint(np.exp(self.log_multiplicity)), k).astype(int)
         places = np.full((len(self.offsets) - 1, k), -1)
         for row, start, stop in zip(places, self.offsets, self.offsets[1:], strict=False):
             found = start + np.argsort(-scores[start:stop])[:k]
+            found = np.repeat(found, ranks_filled[found])[:k]
             row[: len(found)] = found
         return places
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
+from towerline.data import TEST, VALIDATION, EventLog
 from towerline.features import Histories
 from towerline.retrieval.choices import Choices, most_likely_weights
 from towerline.retrieval.scoring import Scoring, Terms, popular_weights, typical_user
 
 if TYPE_CHECKING:
-    from towerline.data import EventLog
     from towerline.model import Recommender
 
 logger = logging.getLogger(__name__)
@@ -21,11 +21,12 @@ HEAD = 50
 TREND_PRIOR = {"trending": 0.25, "recent": 0.75}
 
 
-def fit_terms(recommender: "Recommender", log: "EventLog") -> Terms:
-    """The terms that best explain the validation events, given the training events before them."""
+def fit_terms(recommender: "Recommender", log: EventLog, of_slice: int = VALIDATION) -> Terms:
+    """The terms that best explain a held-out slice of the events, given those before it."""
     from towerline.model.validation import HeldOut, span_of
 
-    held_out = HeldOut.of(recommender.extractor, log, MAX_USERS, recommender.settings.seed)
+    seed = recommender.settings.seed
+    held_out = HeldOut.of(recommender.extractor, log, MAX_USERS, seed, of_slice)
     start = Terms(towers=1 / recommender.temperature, span=span_of(log))
     if not recommender.settings.model.use_terms:
         return start
@@ -48,6 +49,29 @@ def fit_terms(recommender: "Recommender", log: "EventLog") -> Terms:
     )
     logger.info("score terms: %s", terms.model_dump_json())
     return terms
+
+
+def refreshed_terms(terms: Terms, evaluated: "Recommender", log: EventLog) -> Terms:
+    """For the model that is served: halfway to the terms of the newest span, since habits drift.
+
+    The evaluated towers never learnt that span, so it gives their weight without bias.
+    """
+    if terms.span is None or terms.origin != "fitted":
+        return terms
+    newest = fit_terms(evaluated, log, TEST)
+    if newest.origin != "fitted":
+        return terms
+
+    def halfway(first: dict[str, float], second: dict[str, float]) -> dict[str, float]:
+        return {name: (weight + second[name]) / 2 for name, weight in first.items()}
+
+    return terms.model_copy(
+        update={
+            "towers": (terms.towers + newest.towers) / 2,
+            "trend": halfway(terms.trend, newest.trend),
+            "repeat": halfway(terms.repeat, newest.repeat),
+        }
+    )
 
 
 def choose_terms(

@@ -5,6 +5,7 @@ from pathlib import Path
 from towerline.data import EventLog
 from towerline.features import FeatureExtractor
 from towerline.retrieval import Retriever
+from towerline.retrieval.fitting import refreshed_terms
 from towerline.steps.build_index import describe_index
 from towerline.steps.plan import Plan
 from towerline.steps.training import training_step
@@ -19,6 +20,7 @@ def refresh(*, plan: Path, data: Path, evaluated: Path, serving: Path) -> None:
         recommender = tested.recommender.refresh(extractor, log, checkpoint)
         if not run.writes:
             return
-        retriever = Retriever.build(recommender, log, settings, terms=tested.terms)
+        terms = refreshed_terms(tested.terms, tested.recommender, log)
+        retriever = Retriever.build(recommender, log, settings, terms=terms)
         retriever.save(serving)
         run.summary = f"on all events; {describe_index(retriever)}"
