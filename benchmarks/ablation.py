@@ -49,13 +49,16 @@ def _noise(histories: object, n_items: int, dim: int, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).standard_normal((n_items, dim), np.float32)
 
 
-NO_USER_IDS = changed("No user ids", plan, "USER_ID_EVENTS", 10**9)
+USER_IDS = Variant("User ids added", ("model.use_user_ids=true",))
+NO_MUON = changed("AdamW for the kernels too", optimizer, "is_kernel", lambda variable: False)
+FULL_PACE = changed(
+    "Temperature learned at full pace", plan, "SLOW_TEMPERATURE_PACE", plan.TEMPERATURE_PACE
+)
 VARIANTS = {
     "beauty": [
         Variant("No item features", item_features=False),
         changed("No sum of the history beside attention", history, "TASTE_SHARE", 1e-6),
-        changed("AdamW for the kernels too", optimizer, "is_kernel", lambda variable: False),
-        changed("Temperature learned at full pace", plan, "SLOW_TEMPERATURE_PACE", 1),
+        NO_MUON,
         changed("No offset for items in a history", towers, "HAD_SHARE", 0),
         Variant("In-batch negatives", ("training.negatives=in_batch",)),
         Variant("Hard negatives mined", ("training.mine_hard_negatives=true",)),
@@ -63,17 +66,23 @@ VARIANTS = {
     ],
     "ml-1m": [
         changed("Seen items stay negatives", lessons, "Layout", _layout_without_seen),
-        NO_USER_IDS,
+        USER_IDS,
+        NO_MUON,
     ],
     "retail": [
         Variant("No trend or repeat term", ("model.use_terms=false",)),
         changed("Targets are the next row", batches, "LATER_SHARE", 0),
         changed("No time gaps", batches, "_gaps", _no_gaps),
+        USER_IDS,
     ],
-    "gowalla": [changed("Item ids start as noise", weights, "spectral_vectors", _noise)],
+    "gowalla": [
+        changed("Item ids start as noise", weights, "spectral_vectors", _noise),
+        FULL_PACE,
+        USER_IDS,
+    ],
 }
 # Shorter than the defaults, so that the whole table takes minutes.
-EPOCHS = {"ml-1m": 2, "retail": 3, "gowalla": 2}
+EPOCHS = {"ml-1m": 2, "retail": 3}
 
 
 def train(task: Task, variant: Variant) -> tuple[Retriever, EventLog]:

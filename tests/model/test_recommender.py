@@ -107,6 +107,27 @@ def test_surviving_ids_keep_their_vectors_in_a_warm_start(base):
     np.testing.assert_allclose(after, before, atol=1e-5)
 
 
+def test_user_ids_stand_in_where_no_history_is_read(base):
+    assert "query.ids.rows" not in named_weights(base[0])
+    settings = planted.settings(model={"use_history": False})
+    model, log = planted.trained(planted.schema(timestamp="at"), EVENTS, settings)
+    assert planted.share_in_own_group(model, log) > 0.9
+
+
+def test_beside_a_history_only_frequent_users_get_an_id_and_a_warm_start_keeps_it():
+    frequent = pd.DataFrame({"user": "7", "item": map(str, range(60)), "at": EVENTS["at"].min()})
+    events = pd.concat([EVENTS, frequent])
+    old, _ = trained(events, model={"use_user_ids": True})
+    assert old.extractor.user_ids_[old.users_with_ids].tolist() == ["7"]
+
+    settings = planted.settings(model={"use_user_ids": True}, training={"learning_rate": 1e-9})
+    log = ingest(SCHEMA, pd.concat([events, frequent.assign(user="1")]), USERS, ITEMS)
+    new = Recommender(FeatureExtractor(SCHEMA).fit(log), settings).train(log, start_from=old)
+    before, after = (named_weights(each)["query.ids.rows"].numpy() for each in (old, new))
+    assert np.abs(before[1]).max() > 1e-3
+    np.testing.assert_allclose(after[1:], [np.zeros(16), before[1]], atol=1e-5)
+
+
 def test_keras_can_go_on_training_it(base, tmp_path):
     base[0].save(tmp_path)
     model = Recommender.load(tmp_path)

@@ -36,11 +36,18 @@ class ModelSettings(StrictModel):
     attention_layers: int | None = Field(None, ge=1, le=8)
     """The layers of the encoder of ordered histories. By default it follows the data."""
     use_ids: bool = True
-    """Whether the towers have embeddings of user and item ids."""
+    """Whether the towers have embeddings of ids."""
+    use_user_ids: bool | None = None
+    """Whether those include the users' ids. By default, only where no history is read."""
     use_history: bool = True
     """Whether the query tower reads the user's events."""
     use_terms: bool = True
     """Whether trend and repeat terms, fitted on validation events, join the towers' score."""
+
+    @property
+    def embeds_user_ids(self) -> bool:
+        wanted = not self.use_history if self.use_user_ids is None else self.use_user_ids
+        return self.use_ids and wanted
 
 
 class TrainingSettings(StrictModel):

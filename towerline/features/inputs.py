@@ -12,8 +12,8 @@ def check_towers_have_input(schema: Schema, settings: Settings) -> None:
             "model.use_ids is false and the schema has no item features: "
             "the candidate tower would have no input"
         )
-    if not (model.use_ids or model.use_history or schema.user_features):
+    if not (model.embeds_user_ids or model.use_history or schema.user_features):
         raise TowerlineError(
-            "model.use_ids and model.use_history are false and the schema has no user features: "
+            "the settings turn off user ids and the history, and the schema has no user features: "
             "the query tower would have no input"
         )

@@ -89,7 +89,7 @@ def refresh(
 
 
 def _can_go_on(old: "Recommender", new: "Recommender", plan: Plan) -> bool:
-    sizes = {"dim", "hidden_dims", "attention_layers", "use_ids", "use_history"}
+    sizes = {"dim", "hidden_dims", "attention_layers", "use_ids", "use_user_ids", "use_history"}
     before, now = (each.architecture.model_dump(include=sizes) for each in (old.plan, plan))
     return before == now and old.extractor.schema == new.extractor.schema
 

@@ -38,6 +38,7 @@ class Architecture(BaseModel, frozen=True):
     attention_layers: int
     ordered: bool
     use_ids: bool
+    use_user_ids: bool
     use_history: bool
     user_id_events: int
     """A user needs this many events to get an id embedding: it would memorise a short history."""
@@ -89,6 +90,7 @@ def make_plan(data: Statistics, schema: Schema, settings: Settings, span: int | 
         attention_layers=model.attention_layers or (2 if deep else 1),
         ordered=ordered,
         use_ids=model.use_ids,
+        use_user_ids=model.embeds_user_ids,
         use_history=model.use_history,
         user_id_events=USER_ID_EVENTS if model.use_history else 1,
     )

@@ -65,7 +65,7 @@ class QueryTower(Part):
         # Beside a history, the other inputs start at zero and have to earn their say.
         scale = 0 if shape.use_history else EMBEDDING_SCALE
         self.ids = None
-        if shape.use_ids:
+        if shape.use_user_ids:
             self.ids = Table(int(users_with_ids.sum()), shape.dim, rng, scale)
             rows = np.append(0, np.cumsum(users_with_ids) * users_with_ids)
             self.id_rows = self.parameter("id_rows", rows.astype(np.int64), trainable=False)
@@ -74,7 +74,7 @@ class QueryTower(Part):
         inputs = sum(
             part is not None for part in (self.history, self.ids, self.features, self.context)
         )
-        self.block = DenseBlock(inputs, shape, shape.use_ids or shape.use_history, rng)
+        self.block = DenseBlock(inputs, shape, shape.use_user_ids or shape.use_history, rng)
 
     def call(
         self, query: dict[str, Any], item_ids: tf.Tensor, parts: list[tf.Tensor], noise: Noise
