@@ -155,4 +155,5 @@ def _summary(log: EventLog, events: str) -> str:
     counts = f"{profile.events:,} events, {profile.users:,} users, {profile.items:,} items"
     origin = [] if events else [EXAMPLE]
     dropped = [f"{rows:,} rows dropped ({why})" for why, rows in profile.dropped.items() if rows]
-    return "; ".join([*origin, counts, *dropped, f"seen items {seen}", *profile.notes])
+    summary = "; ".join([*origin, counts, *dropped, f"seen items {seen}"])
+    return ". ".join([summary, *(note.removesuffix(".") for note in profile.notes)])
