@@ -61,9 +61,8 @@ class FeatureExtractor(TfDatasetGenerator, TransformerMixin, BaseEstimator):
     def fit(self, log: EventLog, y: None = None) -> Self:
         self.encoders_ = self._new_encoders()
         tables = {"user": log.users(), "item": log.items(), "context": self._some_contexts(log)}
-        id_steps = [_id_step("user", USER, tables), _id_step("item", ITEM, tables)]
-        self._ppl = self._pipeline(*id_steps)
-        self.user_ids_, self.item_ids_ = map(_categories, id_steps)
+        self.user_ids_, self.item_ids_ = _index(log.user_ids), _index(log.item_ids)
+        vars(self).pop("_ppl", None)
         for table, encoder in self.encoders_.items():
             encoder.fit(tables[table])
         self.user_features_ = self.encode_user_features(tables["user"])
@@ -128,25 +127,19 @@ class FeatureExtractor(TfDatasetGenerator, TransformerMixin, BaseEstimator):
             encoder.restore(record["encoders"][table])
         for table in ("user", "item"):
             ids = pd.read_parquet(folder / table / "ids.parquet")["id"]
-            setattr(self, f"{table}_ids_", pd.Index(ids, dtype=str).rename(None))
+            setattr(self, f"{table}_ids_", _index(ids))
             setattr(self, f"{table}_features_", FeatureRows.load(folder / table))
         return self
 
     @cached_property
     def _ppl(self) -> Pipeline:
-        """`fit` sets this. After `load` it is rebuilt on demand: a million ids take seconds."""
-        ids = {
-            "user": self.user_ids_.to_frame(name=USER),
-            "item": self.item_ids_.to_frame(name=ITEM),
-        }
-        return self._pipeline(_id_step("user", USER, ids), _id_step("item", ITEM, ids))
-
-    def _pipeline(self, *id_steps: TableStep) -> Pipeline:
-        feature_steps = [
+        """The fitted steps, put together on demand: OrdinalEncoder takes seconds a million ids."""
+        steps = [_id_step("user", USER, self.user_ids_), _id_step("item", ITEM, self.item_ids_)]
+        steps += [
             TableStep(table, f"{table}_features", encoder)
             for table, encoder in self.encoders_.items()
         ]
-        return Pipeline([(step.output, step) for step in (*id_steps, *feature_steps)])
+        return Pipeline([(step.output, step) for step in steps])
 
     def _new_encoders(self) -> dict[str, FeatureEncoder]:
         return {
@@ -167,20 +160,19 @@ class FeatureExtractor(TfDatasetGenerator, TransformerMixin, BaseEstimator):
         return pd.concat(parts, ignore_index=True)
 
 
-def _id_step(table: str, column: str, tables: dict[str, pd.DataFrame]) -> TableStep:
-    """A log's tables hold each id once, so they are the categories, and a row's place its code."""
+def _id_step(table: str, column: str, ids: pd.Index) -> TableStep:
     encoder = OrdinalEncoder(
-        categories=[tables[table][column].to_numpy(object)],
+        categories=[ids.to_numpy(object)],
         dtype=np.int32,
         handle_unknown="use_encoded_value",
         unknown_value=-1,
     )
     step = TableStep(table, f"{table}_id", ColumnTransformer([("id", encoder, [column])]))
-    return step.fit({table: tables[table].head(1)})
+    return step.fit({table: ids[:1].to_frame(name=column)})
 
 
-def _categories(step: TableStep) -> pd.Index:
-    return pd.Index(step.transformer.named_transformers_["id"].categories_[0], dtype=str)
+def _index(ids: Iterable[str]) -> pd.Index:
+    return pd.Index(ids, dtype=str).rename(None)
 
 
 def _codes(known: pd.Index, ids: Iterable[str]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The step that makes the model that users get."""
 
+import gc
 from pathlib import Path
 
 from towerline.data import EventLog
@@ -20,7 +21,12 @@ def refresh(*, plan: Path, data: Path, evaluated: Path, serving: Path) -> None:
         recommender = tested.recommender.refresh(extractor, log, checkpoint)
         if not run.writes:
             return
+        # Keras's objects refer to each other, so only a collection frees their tables: first the
+        # optimizer's, then the evaluated model's.
+        gc.collect()
         terms = refreshed_terms(tested.terms, tested.recommender, log)
+        del tested
+        gc.collect()
         retriever = Retriever.build(recommender, log, settings, terms=terms)
         retriever.save(serving)
         run.summary = f"on all events; {describe_index(retriever)}"
