@@ -56,17 +56,25 @@ def least_effort(case: Case, searcher: Callable[[int], Search], first: int, last
 
 
 def hnsw(case: Case) -> dict[str, Any]:
+    """Inner products as distances. On the raw vectors, the graph finds a tenth of the best."""
     import faiss
 
     started = time.perf_counter()
-    index = faiss.index_factory(case.items.shape[1], "HNSW32", faiss.METRIC_INNER_PRODUCT)
-    index.add(case.items)
+    # The trend is put on the scale of the other coordinates, which changes no score.
+    scale = np.ones(case.items.shape[1], np.float32)
+    scale[-1] = np.linalg.norm(case.queries[:, :-1], axis=1).mean()
+    items = case.items / scale
+    squares = np.einsum("ij,ij->i", items, items)
+    index = faiss.index_factory(len(scale) + 1, "HNSW32")
+    index.add(np.column_stack([items, np.sqrt(squares.max() - squares)]))
     seconds = time.perf_counter() - started
 
     def searcher(width: int) -> Search:
         settings = faiss.SearchParametersHNSW()
         settings.efSearch = width
-        return lambda queries: index.search(queries, K, params=settings)[1]
+        return lambda queries: index.search(
+            np.pad(queries * scale, [(0, 0), (0, 1)]), K, params=settings
+        )[1]
 
     width = least_effort(case, searcher, K // 4, 32 * K)
     return {
