@@ -25,6 +25,15 @@ if TYPE_CHECKING:
 def build_parts(
     recommender: "Recommender", log: "EventLog", settings: Settings, terms: Terms
 ) -> Parts:
+    parts, vectors = _without_vectors(recommender, log, settings, terms)
+    user_vectors, own = Towers(parts).encode(np.arange(len(parts.user_ids)))
+    return _indexed(parts.changed(user_vectors=user_vectors, own_items=own), vectors)
+
+
+def _without_vectors(
+    recommender: "Recommender", log: "EventLog", settings: Settings, terms: Terms
+) -> tuple[Parts, np.ndarray]:
+    """The other parts, and the vectors to index. The log's tables are freed on return."""
     from towerline.data import typed_table
 
     extractor = recommender.extractor
@@ -61,9 +70,7 @@ def build_parts(
         histories=histories,
         scoring=scoring,
     )
-    user_vectors, own = Towers(parts).encode(np.arange(len(user_ids)))
-    parts = parts.changed(user_vectors=user_vectors, own_items=own)
-    return _indexed(parts, grid.items(vectors, trend))
+    return parts, grid.items(vectors, trend)
 
 
 def with_items(parts: Parts, items: pd.DataFrame) -> Parts:

@@ -34,21 +34,21 @@ class Towers:
         context: pd.DataFrame | None = None,
     ) -> tuple[np.ndarray, OwnItems]:
         """Query vectors and own items, in bounded memory. `features` count for unknown users."""
-        vectors, own = [], []
+        width = self._parts.recommender.plan.architecture.dim + 1
+        vectors, own = np.empty((len(users), width), np.float32), []
         for rows in self._blocks(users):
             given = self._stored_features.take(users[rows])
             if features is not None:
                 both = FeatureRows.concat([given, self._features(features.iloc[rows])])
                 given = both.take(np.arange(len(rows)) + len(rows) * (users[rows] < 0))
-            block_vectors, block_own = self._run(
+            vectors[rows], block_own = self._run(
                 users[rows],
                 given,
                 self._parts.histories.take(users[rows]),
                 None if context is None else self._context(context.iloc[rows]),
             )
-            vectors.append(block_vectors)
             own.append(block_own)
-        return np.concatenate(vectors), OwnItems.concat(own)
+        return vectors, OwnItems.concat(own)
 
     def encode_query(self, user: int, query: Query) -> tuple[np.ndarray, OwnItems] | None:
         """The same for one query, or None if it adds nothing to what is stored for its user."""

@@ -21,7 +21,8 @@ from towerline.retrieval.structures import FEWEST_ITEMS, structures
 logger = logging.getLogger(__name__)
 
 _SAMPLE = 1_000
-_CANDIDATES_PER_RESULT = (1.25, 1.5, 2, 2.5, 3, 4, 6, 8, 12)
+# The second range is slow to measure. It is for crowds of near twins, which codes cannot tell apart.
+_CANDIDATES_PER_RESULT = (1.25, 1.5, 2, 2.5, 3, 4, 6, 8, 12), (16, 24, 32, 48, 64)
 
 # Rough nanoseconds on one core. Only their ratios matter.
 _MULTIPLY_ADD = 0.035
@@ -94,19 +95,21 @@ def _settings_to_try(
     lists: InvertedLists, queries: np.ndarray, wanted: np.ndarray, target: float
 ) -> Iterator[tuple[float, InvertedLists]]:
     """The cheapest settings that reach `target`, then those that miss ever fewer items."""
-    grid = _Grid(lists, queries, wanted)
-    for share_of_misses in (0.9, 0.75, 0.5, 0.25):
-        if cheapest := grid.cheapest(1 - (1 - target) * share_of_misses):
-            yield cheapest
+    for factors in _CANDIDATES_PER_RESULT:
+        grid = _Grid(lists, queries, wanted, np.ceil(np.multiply(factors, lists.k)).astype(int))
+        for share_of_misses in (0.9, 0.75, 0.5, 0.25):
+            if cheapest := grid.cheapest(1 - (1 - target) * share_of_misses):
+                yield cheapest
 
 
 class _Grid:
     """Recall and work by the number of probes and of candidates, measured as far as is needed."""
 
-    def __init__(self, lists: InvertedLists, queries: np.ndarray, wanted: np.ndarray) -> None:
-        self.lists, self.queries = lists, queries
+    def __init__(
+        self, lists: InvertedLists, queries: np.ndarray, wanted: np.ndarray, depths: np.ndarray
+    ) -> None:
+        self.lists, self.queries, self.depths = lists, queries, depths
         self.wanted = OwnItems.of_lists(wanted)
-        self.depths = np.ceil(np.multiply(_CANDIDATES_PER_RESULT, lists.k)).astype(int)
         self.recalls: dict[int, np.ndarray] = {}
         index = lists.index
         sizes = np.array([index.get_list_size(number) for number in range(index.nlist)])
@@ -124,7 +127,11 @@ class _Grid:
             if len(enough) and work[enough[0]] < least:
                 least = work[enough[0]]
                 best = replace(self.lists, probes=probes, candidates=int(self.depths[enough[0]]))
-            probes = math.ceil(probes * (2 if self._recall(probes)[-1] < 0.75 else 1.2))
+            reached = self._recall(probes)[-1]
+            # Where four times the probes found nothing more, the codes are what limits recall.
+            if any(4 * few <= probes and 0 < reached <= r[-1] for few, r in self.recalls.items()):
+                break
+            probes = math.ceil(probes * (2 if reached < 0.75 else 1.2))
         return (least, best) if best else None
 
     def _recall(self, probes: int) -> np.ndarray:
