@@ -187,3 +187,16 @@ def test_an_approximate_index_survives_saving(large, tmp_path):
     index.save(tmp_path / "index")
     loaded = Index.load(tmp_path / "index", report)
     assert (loaded.search(queries, 100) == index.search(queries, 100)).all()
+
+
+def test_the_tuner_goes_deeper_where_codes_cannot_tell_items_apart():
+    others, _ = clustered(20_000, 1)
+    rng = np.random.default_rng(1)
+    centre = rng.standard_normal(24)
+    twins = GRID.items(unit(centre + 0.01 * rng.standard_normal((400, 24))), 3)
+    queries = GRID.queries(unit(centre + 0.5 * rng.standard_normal((200, 24))))
+    settings = IndexSettings(k=10, exact_below=1_000)
+    _, report = tuned_index(np.vstack([others, twins]), queries, OwnItems.none(200), settings, 0)
+    deep = [each for each in report.tried if each.parameters.get("candidates", 0) > 12 * 10]
+    assert deep
+    assert all(each.recall >= settings.recall for each in deep)

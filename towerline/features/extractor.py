@@ -62,7 +62,7 @@ class FeatureExtractor(TfDatasetGenerator, TransformerMixin, BaseEstimator):
         self.encoders_ = self._new_encoders()
         tables = {"user": log.users(), "item": log.items(), "context": self._some_contexts(log)}
         self.user_ids_, self.item_ids_ = _index(log.user_ids), _index(log.item_ids)
-        vars(self).pop("_ppl", None)
+        self.__dict__.pop("_ppl", None)
         for table, encoder in self.encoders_.items():
             encoder.fit(tables[table])
         self.user_features_ = self.encode_user_features(tables["user"])

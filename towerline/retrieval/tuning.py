@@ -21,7 +21,7 @@ from towerline.retrieval.structures import FEWEST_ITEMS, structures
 logger = logging.getLogger(__name__)
 
 _SAMPLE = 1_000
-# The second range is slow to measure. It is for crowds of near twins, which codes cannot tell apart.
+# The second range is slow to measure. It is for crowds of items that codes cannot tell apart.
 _CANDIDATES_PER_RESULT = (1.25, 1.5, 2, 2.5, 3, 4, 6, 8, 12), (16, 24, 32, 48, 64)
 
 # Rough nanoseconds on one core. Only their ratios matter.
