@@ -1,5 +1,6 @@
 import csv
 import tempfile
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from tests.data.logs import DAY, START, assert_same, frame, pairs, schema, setti
 from towerline.data import ingest
 from towerline.data.ids import EMPTY_MARKS
 from towerline.features import FeatureExtractor
+from towerline.schema import SLICE
 
 SAVE = {
     "csv": lambda rows, file: rows.to_csv(file, index=False, quoting=csv.QUOTE_ALL),
@@ -101,3 +103,11 @@ def test_any_valid_schema_builds_a_model_that_trains(user, item, context, clock)
     extractor = FeatureExtractor(log.schema).fit(log)
     vectors = Recommender(extractor, settings("training.epochs=1")).train(log).encode_items()
     assert np.linalg.norm(vectors, axis=1) == pytest.approx(np.ones(len(log.item_ids)), abs=1e-3)
+
+
+@pytest.mark.parametrize("prices", list(permutations("123")))
+def test_events_that_differ_only_in_a_feature_split_alike_in_any_order(prices):
+    rows = frame([("u", "a", 1, price) for price in prices], "at", "price")
+    log = ingest(schema(item={"item_id": "id", "price": "number"}, order="at"), rows)
+    assert log.events()[SLICE].tolist() == [0, 1, 2]
+    assert log.before_test().items()["price"].item() in (1, 2)

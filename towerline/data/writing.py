@@ -26,7 +26,8 @@ def write_log(
     work: Workspace, folder: Path, schema: Schema, checked: Checked, settings: Settings
 ) -> None:
     ties = ", ".join(["pair", "i", "w", *checked.context])
-    split = split_events(work, schema.clock, settings.split, ties)
+    features = [key for side in checked.sides.values() for key in side.from_events]
+    split = split_events(work, schema.clock, settings.split, ", ".join([ties, *features]))
     first_slices = {}
     for key, side in checked.sides.items():
         first_slices[key], events = _appearances(work, side)
@@ -39,8 +40,8 @@ def write_log(
     for view in views:
         for key, first_slice in first_slices.items():
             view.write_table(key, first_slice)
-    # Only a random split can put a later event into an earlier slice.
-    order = "u, slice, t" if split.method == "random" else "u, t"
+    # In a split by time, the time settles the slice.
+    order = "u, t" if split.method == "time" else "u, slice, t"
     _write_events(work, views, checked, f"{order}, {ties}")
     _write_manifests(views, schema, checked, split, settings)
 
