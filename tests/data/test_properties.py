@@ -105,9 +105,11 @@ def test_any_valid_schema_builds_a_model_that_trains(user, item, context, clock)
     assert np.linalg.norm(vectors, axis=1) == pytest.approx(np.ones(len(log.item_ids)), abs=1e-3)
 
 
-@pytest.mark.parametrize("prices", list(permutations("123")))
-def test_events_that_differ_only_in_a_feature_split_alike_in_any_order(prices):
-    rows = frame([("u", "a", 1, price) for price in prices], "at", "price")
-    log = ingest(schema(item={"item_id": "id", "price": "number"}, order="at"), rows)
-    assert log.events()[SLICE].tolist() == [0, 1, 2]
-    assert log.before_test().items()["price"].item() in (1, 2)
+def test_events_that_differ_only_in_a_feature_split_alike_in_any_order():
+    columns = schema(item={"item_id": "id", "price": "number"}, order="at")
+    known_prices = set()
+    for prices in permutations("123"):
+        log = ingest(columns, frame([("u", "a", 1, price) for price in prices], "at", "price"))
+        assert log.events()[SLICE].tolist() == [0, 1, 2]
+        known_prices.add(log.before_test().items()["price"].item())
+    assert known_prices in ({1}, {2})

@@ -25,12 +25,12 @@ if TYPE_CHECKING:
 def build_parts(
     recommender: "Recommender", log: "EventLog", settings: Settings, terms: Terms
 ) -> Parts:
-    parts, vectors = _without_vectors(recommender, log, settings, terms)
+    parts, vectors = _unindexed(recommender, log, settings, terms)
     user_vectors, own = Towers(parts).encode(np.arange(len(parts.user_ids)))
     return _indexed(parts.changed(user_vectors=user_vectors, own_items=own), vectors)
 
 
-def _without_vectors(
+def _unindexed(
     recommender: "Recommender", log: "EventLog", settings: Settings, terms: Terms
 ) -> tuple[Parts, np.ndarray]:
     """The other parts, and the vectors to index. The log's tables are freed on return."""
