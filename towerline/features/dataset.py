@@ -64,4 +64,8 @@ class TfDatasetGenerator:
             return tf.nest.pack_sequence_as(example, loaded)
 
         steps = tf.data.Dataset.range(numbers.start, numbers.stop, numbers.step)
-        return steps.map(tf.autograph.experimental.do_not_convert(load)).prefetch(8)
+        # Nothing here is tunable, and closing the iterator can wait seconds for the tuner's thread.
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        loaded = steps.map(tf.autograph.experimental.do_not_convert(load))
+        return loaded.prefetch(8).with_options(options)
