@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -9,6 +11,7 @@ from towerline.retrieval.scoring import Scoring, Terms
 from towerline.retrieval.signals import FLOOR, item_signals, repeat_signals
 
 USERS, ITEMS, SPAN = 400, 300, 100
+NO_FAVOUR = np.zeros(ITEMS)
 
 
 def test_item_signals_worked_by_hand():
@@ -41,7 +44,7 @@ def test_a_sampled_item_fills_a_rank_for_each_item_that_it_stands_for():
     assert choices.quality(Terms()) == pytest.approx([2 / np.log2(6)])
 
 
-def fitted(pick_next, exclude_seen=False):
+def fitted(pick_next, exclude_seen=False, favour=NO_FAVOUR):
     """Terms for random towers and histories, and next items that `pick_next` plants."""
     rng = np.random.default_rng(0)
     users, items = (rng.standard_normal((n, 8), "f") / 8**0.5 for n in (USERS, ITEMS))
@@ -49,9 +52,9 @@ def fitted(pick_next, exclude_seen=False):
     past[:, -1] = rng.integers(10, size=USERS)  # items 0 to 9 are new, and everywhere
     histories = Histories.from_lists(past, [[0, 100, 200, 300, 400, 1000]] * USERS)
     wanted = np.eye(ITEMS)[pick_next(rng, past, users @ items.T)]
-    scoring = Scoring.of(Terms(towers=5, span=SPAN), histories, ITEMS)
+    scoring = Scoring.of(Terms(towers=5, span=SPAN), histories, ITEMS).with_favour(favour)
     terms = choose_terms(scoring, users, items, histories, sparse.csr_matrix(wanted), exclude_seen)
-    return Scoring.of(terms, histories, ITEMS), histories
+    return replace(scoring, terms=terms), (histories, users, items)
 
 
 def test_the_weight_of_the_towers_is_recovered():
@@ -69,17 +72,40 @@ def test_a_trend_lifts_the_items_that_are_rising():
 
 
 def test_the_repeat_term_rises_where_users_come_back_and_falls_where_they_never_do():
-    again, histories = fitted(
-        lambda rng, past, _: past[np.arange(USERS), rng.integers(5, size=USERS)]
-    )
+    again, given = fitted(lambda rng, past, _: past[np.arange(USERS), rng.integers(5, size=USERS)])
     never, _ = fitted(lambda rng, past, _: (past[:, -1] + rng.integers(1, 10, USERS)) % 10)
-    assert np.median(again.repeat_bonus(histories).data) > 3
-    assert never.repeat_bonus(histories)[:, :10].data.mean() < -1
+    assert np.median(again.repeat_bonus(*given).data) > 3
+    assert never.repeat_bonus(*given)[:, :10].data.mean() < -1
+
+
+def test_the_towers_lose_their_say_on_own_items_where_repeats_ignore_them():
+    def pick(rng, past, scores):
+        liked = (8 * scores + rng.gumbel(size=scores.shape)).argmax(1)
+        again = past[np.arange(USERS), rng.integers(5, size=USERS)]
+        return np.where(np.arange(USERS) % 2, liked, again)
+
+    scoring, (histories, users, items) = fitted(pick)
+    bonus = scoring.repeat_bonus(histories, users, items).tocoo()
+    by_towers = scoring.tower_weight * (users @ items.T)[bonus.row, bonus.col]
+    assert scoring.tower_weight > 4
+    assert np.polyfit(by_towers, by_towers + bonus.data, 1)[0] < 0.4
+
+
+@pytest.mark.parametrize("lasting", [True, False])
+def test_what_the_typical_user_favours_counts_only_where_it_lasts(lasting):
+    favour = np.random.default_rng(1).normal(0, 0.3, ITEMS)
+
+    def pick(rng, _, scores):
+        return (5 * (scores - favour * (not lasting)) + rng.gumbel(size=scores.shape)).argmax(1)
+
+    scoring, _ = fitted(pick, favour=favour)
+    assert scoring.tower_weight == pytest.approx(5, abs=1)
+    assert np.polyfit(favour, scoring.item_bias, 1)[0] == pytest.approx(0 if lasting else -5, abs=1)
 
 
 def test_scoring_survives_saving(tmp_path):
-    scoring, histories = fitted(lambda _, past, __: past[:, 0])
+    scoring, given = fitted(lambda _, past, __: past[:, 0])
     scoring.with_new_items(2).save(tmp_path)
     loaded = Scoring.load(tmp_path)
     assert loaded.item_bias.tolist() == [*scoring.item_bias, *[scoring.new_item_bias] * 2]
-    assert (loaded.repeat_bonus(histories).data == scoring.repeat_bonus(histories).data).all()
+    assert (loaded.repeat_bonus(*given).data == scoring.repeat_bonus(*given).data).all()

@@ -12,7 +12,7 @@ from towerline.features import Histories
 from towerline.retrieval.grid import Grid
 from towerline.retrieval.parts import Manifest, Parts, as_table
 from towerline.retrieval.queries import codes_of, id_index
-from towerline.retrieval.scoring import Scoring, Terms, typical_user
+from towerline.retrieval.scoring import Terms, scoring_for
 from towerline.retrieval.towers import Towers, finite, has_values
 from towerline.retrieval.tuning import tuned_index
 from towerline.schema import ITEM, USER, Schema
@@ -26,7 +26,7 @@ def build_parts(
     recommender: "Recommender", log: "EventLog", settings: Settings, terms: Terms
 ) -> Parts:
     parts, vectors = _unindexed(recommender, log, settings, terms)
-    user_vectors, own = Towers(parts).encode(np.arange(len(parts.user_ids)))
+    user_vectors, own = Towers(parts, vectors).encode(np.arange(len(parts.user_ids)))
     return _indexed(parts.changed(user_vectors=user_vectors, own_items=own), vectors)
 
 
@@ -48,9 +48,7 @@ def _unindexed(
     vectors = finite(recommender.encode_items(), "item")
     if len(added_items):
         vectors = np.concatenate([vectors, _new_vectors(recommender, added_items)])
-    scoring = Scoring.of(terms, histories, len(item_ids))
-    if terms.personal_only:
-        scoring = scoring.less_favour(vectors @ typical_user(recommender, histories, terms))
+    scoring = scoring_for(recommender, terms, histories, vectors)
     trend = scoring.item_bias
     grid = Grid.spanning(scoring.tower_weight, max(np.abs(trend).max(), abs(scoring.new_item_bias)))
     personal = histories.lengths > 0

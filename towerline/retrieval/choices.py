@@ -43,9 +43,10 @@ class Choices:
         own, repeat = repeat_signals(histories, scoring.signals, scoring.now, scoring.terms.span)
         own_keys, wanted_keys = _keys_of(own), _keys_of(wanted)
         first_keys = np.arange(n_users)[:, None] * n_items
+        half = scoring.tower_weight / 2
         _, nearest = faiss.knn(
-            np.pad(user_vectors * scoring.tower_weight / 2, [(0, 0), (0, 1)], constant_values=1),
-            np.column_stack([item_vectors, scoring.item_bias]),
+            np.pad(user_vectors * half, [(0, 0), (0, 1)], constant_values=1),
+            np.column_stack([item_vectors, scoring.item_bias + half * scoring.favour[:-1]]),
             min(NEAREST, n_items),
             faiss.METRIC_INNER_PRODUCT,
         )
@@ -60,13 +61,15 @@ class Choices:
         if exclude_seen:
             kept, repeat = ~np.isin(keys, own_keys, assume_unique=True), {}
             keys, log_multiplicity = keys[kept], log_multiplicity[kept]
+        else:
+            # The towers have learnt a user's own items by heart, so their say on those differs.
+            repeat["affinity"] = scoring.affinity(user_vectors, item_vectors, own)
         users, items = np.divmod(keys, n_items)
         offsets = ragged.offsets_of(np.bincount(users, minlength=n_users))
 
         signals = np.zeros((1 + len(scoring.signals) + len(repeat), len(keys)), np.float32)
-        for user, vector in enumerate(user_vectors):
-            part = slice(offsets[user], offsets[user + 1])
-            signals[0, part] = item_vectors[items[part]] @ vector
+        pairs = sparse.csr_matrix((log_multiplicity, items, offsets), shape=wanted.shape)
+        signals[0] = scoring.affinity(user_vectors, item_vectors, pairs)
         for row, values in enumerate(scoring.signals.values(), start=1):
             signals[row] = values[items]
         if repeat:

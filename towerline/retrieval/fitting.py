@@ -9,7 +9,7 @@ from scipy import sparse
 from towerline.data import TEST, VALIDATION, EventLog
 from towerline.features import Histories
 from towerline.retrieval.choices import Choices, most_likely_weights
-from towerline.retrieval.scoring import Scoring, Terms, popular_weights, typical_user
+from towerline.retrieval.scoring import Scoring, Terms, popular_weights, scoring_for
 
 if TYPE_CHECKING:
     from towerline.model import Recommender
@@ -35,13 +35,10 @@ def fit_terms(recommender: "Recommender", log: EventLog, of_slice: int = VALIDAT
         start = start.model_copy(update=prior)
     if not len(held_out.queries):
         return start
-    user_vectors = recommender.encode_users(held_out.queries)
-    if start.personal_only:
-        user_vectors -= typical_user(recommender, held_out.past, start)
     item_vectors = recommender.encode_items()
     terms = choose_terms(
-        Scoring.of(start, held_out.past, len(item_vectors)),
-        user_vectors,
+        scoring_for(recommender, start, held_out.past, item_vectors),
+        recommender.encode_users(held_out.queries),
         item_vectors,
         held_out.queries.histories,
         held_out.wanted,

@@ -9,13 +9,14 @@ import numpy as np
 from pydantic import BaseModel
 from scipy import sparse
 
-from towerline.features import Histories, Queries
+from towerline.features import Histories, Queries, ragged
 from towerline.retrieval.signals import item_signals, repeat_signals
 
 if TYPE_CHECKING:
     from towerline.model import Recommender
 
 TYPICAL_USERS = 1000
+PAIRS_PER_BLOCK = 4096
 
 
 class Terms(BaseModel, frozen=True):
@@ -28,7 +29,7 @@ class Terms(BaseModel, frozen=True):
     """The seconds ahead that lists are meant for, where events have timestamps."""
     personal_only: bool = False
     """Whether the towers say only how a user differs from the typical one. What everybody wants
-    changes faster than they are trained, so with timestamps the trend term alone says that."""
+    changes faster than they are trained, so with timestamps it is one signal of the trend term."""
     origin: str = "towers"
     """`fitted`, or the simpler ranking that did better on validation events."""
 
@@ -40,18 +41,11 @@ class Scoring:
     terms: Terms
     now: int
     signals: dict[str, np.ndarray]
-    favour: np.ndarray
-    """What the towers give each item for a typical user, where that is taken out of the score."""
 
     @classmethod
     def of(cls, terms: Terms, histories: Histories, n_items: int) -> Self:
         now = int(histories.times.max()) if len(histories.times) else 0
-        return cls(
-            terms,
-            now,
-            item_signals(histories, n_items, now, terms.span),
-            np.zeros(n_items + 1, np.float32),
-        )
+        return cls(terms, now, item_signals(histories, n_items, now, terms.span))
 
     @property
     def tower_weight(self) -> float:
@@ -70,20 +64,43 @@ class Scoring:
         """The order of lists for users of whom nothing is known."""
         return weigh(popular_weights(self.terms.span), self.signals)[:-1]
 
-    def repeat_bonus(self, histories: Histories) -> sparse.csr_matrix:
+    @property
+    def favour(self) -> np.ndarray:
+        """What the towers give each item for a typical user, where that is taken out of theirs."""
+        return self.signals.get("favour", np.zeros_like(self.signals["popular"]))
+
+    def with_favour(self, favour: np.ndarray) -> Self:
+        padded = np.append(favour, favour.mean()).astype(np.float32)
+        return replace(self, signals=self.signals | {"favour": padded})
+
+    def affinity(
+        self, user_vectors: np.ndarray, item_vectors: np.ndarray, pairs: sparse.csr_matrix
+    ) -> np.ndarray:
+        """The towers' say on each (user, item) entry of `pairs`."""
+        rows, items = ragged.row_of_each(pairs.indptr), pairs.indices
+        products = np.empty(pairs.nnz, np.float32)
+        for start in range(0, pairs.nnz, PAIRS_PER_BLOCK):
+            part = slice(start, start + PAIRS_PER_BLOCK)
+            products[part] = np.einsum(
+                "ij,ij->i", user_vectors[rows[part]], item_vectors[items[part]]
+            )
+        return products - self.favour[items]
+
+    def repeat_bonus(
+        self, histories: Histories, user_vectors: np.ndarray, item_vectors: np.ndarray
+    ) -> sparse.csr_matrix:
         """What to add to the score of each row's own items."""
         own, signals = repeat_signals(histories, self.signals, self.now, self.terms.span)
+        if self.terms.repeat.get("affinity"):
+            signals["affinity"] = self.affinity(user_vectors, item_vectors, own)
         own.data = weigh(self.terms.repeat, signals)
         return own
-
-    def less_favour(self, favour: np.ndarray) -> Self:
-        return replace(self, favour=np.append(favour, favour.mean()).astype(np.float32))
 
     def with_new_items(self, count: int) -> Self:
         signals = {
             name: np.pad(values, (0, count), "edge") for name, values in self.signals.items()
         }
-        return type(self)(self.terms, self.now, signals, np.pad(self.favour, (0, count), "edge"))
+        return replace(self, signals=signals)
 
     def _trend(self) -> np.ndarray:
         return weigh(self.terms.trend, self.signals) - self.tower_weight * self.favour
@@ -94,21 +111,24 @@ class Scoring:
         record = {"terms": self.terms.model_dump(), "now": self.now}
         (folder / "terms.json").write_text(json.dumps(record, indent=2))
         np.savez(folder / "signals.npz", allow_pickle=False, **self.signals)
-        np.save(folder / "favour.npy", self.favour)
 
     @classmethod
     def load(cls, folder: Path | str) -> Self:
         record = json.loads(Path(folder, "terms.json").read_text())
         with np.load(Path(folder, "signals.npz")) as signals:
-            return cls(
-                Terms(**record["terms"]),
-                record["now"],
-                dict(signals),
-                np.load(Path(folder, "favour.npy")),
-            )
+            return cls(Terms(**record["terms"]), record["now"], dict(signals))
 
 
-def typical_user(recommender: "Recommender", histories: Histories, terms: Terms) -> np.ndarray:
+def scoring_for(
+    recommender: "Recommender", terms: Terms, histories: Histories, item_vectors: np.ndarray
+) -> Scoring:
+    scoring = Scoring.of(terms, histories, len(item_vectors))
+    if not terms.personal_only:
+        return scoring
+    return scoring.with_favour(item_vectors @ _typical_user(recommender, histories, terms))
+
+
+def _typical_user(recommender: "Recommender", histories: Histories, terms: Terms) -> np.ndarray:
     """The mean query vector of a sample of users, the lately active ones counting most."""
     extractor = recommender.extractor
     users = np.flatnonzero(histories.lengths[: len(extractor.user_ids_)])

@@ -22,8 +22,9 @@ _EVENTS_PER_QUERY = 20  # What a query costs beside its events, so that empty on
 class Towers:
     """`users` are rows of `parts.user_ids`, with -1 for unknown ones."""
 
-    def __init__(self, parts: Parts) -> None:
-        self._parts, self._schema = parts, parts.manifest.columns
+    def __init__(self, parts: Parts, unindexed: np.ndarray | None = None) -> None:
+        """`unindexed` holds the index's vectors while there is no index yet."""
+        self._parts, self._schema, self._unindexed = parts, parts.manifest.columns, unindexed
         # Requests repeat a few contexts, and encoding one takes longer than the tower does.
         self._usual_context = lru_cache(maxsize=1024)(self._one_context)
 
@@ -77,8 +78,9 @@ class Towers:
         codes = np.where(users < len(recommender.extractor.user_ids_), users, -1).astype(np.int32)
         queries = Queries(codes, features, histories, context)
         vectors = finite(recommender.encode_users(queries, self._item_features), "user")
-        own = OwnItems.from_matrix(self._parts.scoring.repeat_bonus(histories))
-        return self._parts.manifest.grid.queries(vectors), own
+        items = self._parts.index.vectors if self._unindexed is None else self._unindexed
+        bonus = self._parts.scoring.repeat_bonus(histories, vectors, items[:, :-1])
+        return self._parts.manifest.grid.queries(vectors), OwnItems.from_matrix(bonus)
 
     def _blocks(self, users: np.ndarray) -> Iterator[np.ndarray]:
         offsets = self._parts.histories.offsets
