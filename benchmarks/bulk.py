@@ -33,7 +33,8 @@ LENGTHS = (10, 100)
 
 def towerline(task: Task, scratch: Path, train_seconds: float) -> dict[str, list[float]]:
     budget = f"training.time_budget={train_seconds}"
-    settings = Settings.load(overrides=[budget, "model.embedding_dim=64", "seen=exclude"])
+    sizes = ["model.embedding_dim=64", "model.hidden_dims=[128]"]
+    settings = Settings.load(overrides=[budget, *sizes, "seen=exclude"])
     tables = {name: task.table_file(name) for name in ("users", "items")}
     log = ingest(task.schema, task.train, **tables, settings=settings)
     extractor = FeatureExtractor(task.schema).fit(log)

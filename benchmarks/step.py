@@ -17,7 +17,13 @@ EVENTS, STEPS, ROUNDS = 3_000_000, 30, 5
 SCHEMA = Schema(user={"user": "id"}, item={"item": "id", "kind": "category"}, order="at")
 FIXED = {
     "split": {"method": "none"},
-    "model": {"embedding_dim": 64, "attention_layers": 1, "history_length": 32, "dropout": 0.2},
+    "model": {
+        "embedding_dim": 64,
+        "hidden_dims": [128],
+        "attention_layers": 1,
+        "history_length": 32,
+        "dropout": 0.2,
+    },
     "training": {"batch_size": 4096, "negative_count": 512, "epochs": 1, "time_budget": 0.1},
 }
 
@@ -36,6 +42,8 @@ class Bench:
         settings = Settings.checked(FIXED, "the benchmark's settings")
         log = ingest(SCHEMA, events, items=items, settings=settings)
         self.model = Recommender(FeatureExtractor(SCHEMA).fit(log), settings).train(log)
+        # The budget only cuts that training short. The timed steps draw on all events.
+        self.model.plan = self.model.plan.model_copy(update={"latest_events": None})
         self.batches, self.step = batches_for(self.model, log, None), TrainingStep(self.model)
         self.feed = self.step.feed(self.batches, range(10**6))
         self.milliseconds()

@@ -42,6 +42,14 @@ def test_an_epoch_trains_on_every_event_once(lengths, length, ordered):
         assert (found.previous == np.where(real & ~first, found.events - 1, -1)).all()
 
 
+@given(LENGTHS, st.integers(1, 20))
+def test_a_short_epoch_trains_on_the_latest_events_of_each_user(lengths, latest):
+    rows = np.split(np.arange(sum(lengths)), np.cumsum(lengths)[:-1])
+    made = batches(rows, rows=2, length=8, latest_events=latest)
+    targets = [target for n in range(made.per_epoch) for target, _ in positions(made[n])]
+    assert sorted(targets) == [item for row in rows for item in row[-latest:]]
+
+
 def test_the_second_seven_is_no_negative_for_the_first():
     batch = batches([[7], [5], [7], [8]], rows=1, length=4, negatives="in_batch", negative_count=4)[
         0

@@ -41,6 +41,8 @@ class Layout:
     """How far past the next visit targets are drawn, in the clock's units."""
     exclude_seen: bool = False
     """Lists will leave out what a user has had, so those items are no negatives."""
+    latest_events: int | None = None
+    """How many of each user's events are trained on. By default, all."""
     seed: int = 0
 
 
@@ -63,7 +65,8 @@ class TrainingBatches:
     def __init__(self, events: Events, layout: Layout) -> None:
         self._events, self._layout = events, layout
         self._counts = events.histories.item_counts(len(events.item_features))
-        self.per_epoch = -(-len(events.histories.items) // (layout.rows * layout.length))
+        trained_on = int(events.histories.lengths.clip(0, layout.latest_events).sum())
+        self.per_epoch = -(-trained_on // (layout.rows * layout.length))
         self._epochs: dict[int, tuple[Epoch, NegativeSampler]] = {}
         self._capacity: dict[str, int] = {}
         for number in range(min(self.per_epoch, 12)):
@@ -84,8 +87,9 @@ class TrainingBatches:
         if (known := self._epochs.get(number)) is None:
             events, layout = self._events, self._layout
             rng = np.random.default_rng([layout.seed, number])
+            ordered = events.clock != "none"
             known = (
-                Epoch(events.histories, layout.length, events.clock != "none", rng),
+                Epoch(events.histories, layout.length, ordered, rng, layout.latest_events),
                 NegativeSampler(self._counts, layout.negative_count, layout.negatives, rng),
             )
             self._epochs = {number: known}

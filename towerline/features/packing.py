@@ -17,18 +17,26 @@ class Positions:
 
     users: np.ndarray  # [rows, length], -1 for padding
     events: np.ndarray  # [rows, length], the event to predict
-    previous: np.ndarray  # [rows, length], the event read, -1 at the start of a history
+    previous: np.ndarray  # [rows, length], the event read, -1 at a user's first position
 
 
 class Epoch:
-    """One pass over every event. Users are shuffled, so cuts fall elsewhere in each pass."""
+    """One pass over every event, or over each user's `latest`.
+
+    Users are shuffled, so cuts fall elsewhere in each pass.
+    """
 
     def __init__(
-        self, histories: Histories, length: int, ordered: bool, rng: np.random.Generator
+        self,
+        histories: Histories,
+        length: int,
+        ordered: bool,
+        rng: np.random.Generator,
+        latest: int | None = None,
     ) -> None:
         self._histories, self._length, self._ordered = histories, length, ordered
         self._users = rng.permutation(np.flatnonzero(histories.lengths))
-        self._offsets = ragged.offsets_of(histories.lengths[self._users])
+        self._offsets = ragged.offsets_of(histories.lengths[self._users].clip(0, latest))
         self._rows = rng.permutation(-(-self._offsets[-1] // length))
         self._salts = rng.integers(1 << 30, size=len(self._users))
 
@@ -49,7 +57,8 @@ class Epoch:
 
     def _event(self, turn: np.ndarray, rank: np.ndarray) -> np.ndarray:
         """A user's `rank`-th event: in order, or in this epoch's shuffle of an unordered set."""
+        size = self._offsets[turn + 1] - self._offsets[turn]
         if not self._ordered:
-            salt, size = self._salts[turn], self._offsets[turn + 1] - self._offsets[turn]
+            salt = self._salts[turn]
             rank = (rank * PRIMES[salt % len(PRIMES)] + salt) % size
-        return self._histories.offsets[self._users[turn]] + rank
+        return self._histories.offsets[self._users[turn] + 1] - size + rank

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from towerline.data import TRAIN, EventLog
 from towerline.features import Histories
 from towerline.features.batches import Layout, TrainingBatches
+from towerline.features.cooccurrence import neighbourhoods
 from towerline.model import devices, weights
 from towerline.model.checkpoint import Checkpoint
 from towerline.model.plan import Plan, Statistics, make_plan
@@ -104,7 +105,8 @@ def _prepare(
         weights.carry_over(start_from, model)
     if ids := model.candidate_tower.ids:
         spectral = plan.spectral_start and not start_from
-        weights.seed_item_ids(ids.rows, histories, model.settings.seed, spectral)
+        related = neighbourhoods(histories) if spectral and shape.ordered else histories
+        weights.seed_item_ids(ids.rows, related, model.settings.seed, spectral)
     logger.info(
         "query tower %s, candidate tower %s, %d parameters; %s",
         list(model.query_tower.block.sizes),
@@ -128,6 +130,7 @@ def batches_for(
         negatives=model.settings.training.negatives,
         horizon=plan.horizon,
         exclude_seen=log.seen == "exclude",
+        latest_events=plan.latest_events,
         seed=model.settings.seed,
     )
     return model.extractor.make_batches(log, layout, slices, learnt)

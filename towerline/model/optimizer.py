@@ -97,11 +97,16 @@ def _muon(gradient: Any, value: Any, mean: Any, rate: Any, shrink: Any) -> list[
     """Move along the momentum with its singular values evened out (Jordan et al., 2024)."""
     mean = BETA_1 * mean + (1 - BETA_1) * gradient
     ahead = BETA_1 * mean + (1 - BETA_1) * gradient
-    tall = value.shape[0] > value.shape[1]
-    even = ahead / (tf.norm(ahead) + 1e-12)
+    # At this size a step is as large as a typical one of Adam's, so one rate serves both.
+    return [shrink * value - rate * 0.2 * max(value.shape) ** 0.5 * _evened(ahead), mean]
+
+
+@tf.function(autograph=False)  # traced once for all kernels of one shape
+def _evened(matrix: tf.Tensor) -> tf.Tensor:
+    tall = matrix.shape[0] > matrix.shape[1]
+    even = matrix / (tf.norm(matrix) + 1e-12)
     for _ in range(5):  # a Newton-Schulz iteration, on the smaller of the two Gram matrices
         gram = tf.matmul(even, even, transpose_a=tall, transpose_b=not tall)
         blend = (2.0315 * gram) @ gram - 4.775 * gram
         even = 3.4445 * even + (even @ blend if tall else blend @ even)
-    # At this size a step is as large as a typical one of Adam's, so one rate serves both.
-    return [shrink * value - rate * 0.2 * max(value.shape) ** 0.5 * even, mean]
+    return even

@@ -1,6 +1,7 @@
 """Sizes and schedules, from the settings where they are given and else from the data."""
 
 import math
+from bisect import bisect
 from dataclasses import dataclass
 from typing import Self
 
@@ -20,6 +21,8 @@ DEEP_EVENTS = 500_000
 FEWEST_STEPS, MOST_EVENTS = 200, 50_000_000
 # With time for fewer passes than this, a smaller model that makes more of them does better.
 HURRIED_EPOCHS = 3
+# A hidden layer takes a fifth of each step, and about this many events to earn that back.
+HIDDEN_DIMS, HIDDEN_EVENTS = (128,), 500_000
 # The training loss always gains from a lower temperature once items are learnt by heart. At a
 # slower pace it still finds its level on plentiful data, and does not race there on scarce data.
 # Sets and short sequences are learnt by heart soonest.
@@ -54,27 +57,42 @@ class Plan(BaseModel, frozen=True):
     temperature_pace: float
     spectral_start: bool
     """Item ids start from co-occurrence, not noise. Long training on sequences overfits by it."""
+    latest_events: int | None = None
+    """With no time for a whole pass, only this many of each user's events are trained on."""
 
 
 @dataclass(frozen=True)
 class Statistics:
-    events: int
+    lengths: np.ndarray
+    """Of all histories, shortest first."""
     items: int
-    typical_history: float
-    """The length of the history that a typical event belongs to."""
 
     @classmethod
     def of(cls, histories: Histories, n_items: int) -> Self:
-        lengths = np.sort(histories.lengths)
-        typical = lengths[np.searchsorted(np.cumsum(lengths), len(histories.items) / 2)]
         items = int(np.count_nonzero(histories.item_counts(n_items)))
-        return cls(len(histories.items), items, float(typical))
+        return cls(np.sort(histories.lengths), items)
+
+    @property
+    def events(self) -> int:
+        return int(self.lengths.sum())
+
+    @property
+    def typical_history(self) -> int:
+        """The length of the history that a typical event belongs to."""
+        return int(self.lengths[np.searchsorted(np.cumsum(self.lengths), self.events / 2)])
+
+    def length_within(self, events: float) -> int:
+        """The length to cut histories to, so that about that many events are left."""
+        return bisect(range(self.lengths[-1]), events, key=lambda n: self.lengths.clip(0, n).sum())
 
 
 def make_plan(data: Statistics, schema: Schema, settings: Settings, span: int | None) -> Plan:
     """docs/model.md has these rules as a table."""
     model, training, ordered = settings.model, settings.training, schema.clock != "none"
-    hurried = data.events * HURRIED_EPOCHS > _events_within(training.time_budget)
+    affordable = _events_within(training.time_budget)
+    hurried = data.events * HURRIED_EPOCHS > affordable
+    shallow = hurried and affordable < HIDDEN_EVENTS and model.use_ids
+    hidden_dims = () if shallow else HIDDEN_DIMS
     long_histories = data.typical_history > 32
     wide = data.items in WIDE_CATALOGUES and not hurried
     deep = long_histories and data.events >= DEEP_EVENTS and not hurried
@@ -84,7 +102,7 @@ def make_plan(data: Statistics, schema: Schema, settings: Settings, span: int | 
     dropout *= (1 if ordered else 0.5) * (0.5 if hurried else 1)
     architecture = Architecture(
         dim=model.embedding_dim or (128 if wide else 64),
-        hidden_dims=tuple(model.hidden_dims),
+        hidden_dims=hidden_dims if model.hidden_dims is None else tuple(model.hidden_dims),
         dropout=round(dropout, 2) if model.dropout is None else model.dropout,
         history_length=model.history_length or (64 if long_histories else 32),
         attention_layers=model.attention_layers or (2 if deep else 1),
@@ -108,6 +126,9 @@ def make_plan(data: Statistics, schema: Schema, settings: Settings, span: int | 
         or (TEMPERATURE_OF_SHORT_SEQUENCES if ordered and not long_histories else TEMPERATURE),
         temperature_pace=TEMPERATURE_PACE if ordered and long_histories else SLOW_TEMPERATURE_PACE,
         spectral_start=hurried or not ordered,
+        latest_events=max(data.length_within(affordable), architecture.history_length)
+        if ordered and affordable < data.events
+        else None,
     )
 
 

@@ -1,0 +1,26 @@
+import numpy as np
+
+from tests import planted
+from towerline import Settings
+from towerline.model.plan import EVENTS_A_SECOND_ON_CPU, Statistics, make_plan
+
+DATA = Statistics(np.repeat([10, 1000], [10_000, 1000]), items=5000)
+
+
+def plan(seconds, clock=("order",), **model):
+    settings = Settings(model=model, training={"time_budget": seconds})
+    return make_plan(DATA, planted.schema(**dict.fromkeys(clock, "at")), settings, None)
+
+
+def test_a_budget_too_short_for_a_pass_goes_to_the_latest_events():
+    kept = DATA.lengths.clip(0, plan(5).latest_events).sum()
+    assert abs(kept - 5 * EVENTS_A_SECOND_ON_CPU) <= 1000
+    assert plan(0.1).latest_events == plan(0.1).architecture.history_length
+    assert [each.latest_events for each in (plan(30), plan(None), plan(5, clock=()))] == [None] * 3
+
+
+def test_only_the_shortest_budgets_drop_the_hidden_layer_and_never_a_chosen_one():
+    assert plan(5).architecture.hidden_dims == ()
+    assert plan(5, hidden_dims=[32]).architecture.hidden_dims == (32,)
+    for kept in (plan(30), plan(None), plan(5, use_ids=False)):
+        assert kept.architecture.hidden_dims == (128,)
