@@ -1,6 +1,6 @@
 """What each ingredient of the default model is worth.
 
-    python -m benchmarks.ablation DATA [--tasks beauty retail]
+    python -m benchmarks.ablation DATA [--studies beauty retail/repeat]
 
 Each row trains with one ingredient changed, and is scored on the last slice of the task's training
 events, user by user beside the default. The task's own test events are never read.
@@ -20,8 +20,9 @@ from benchmarks.task import Task
 from towerline import FeatureExtractor, Recommender, Retriever, Settings, ingest
 from towerline.data import EventLog
 from towerline.evaluation import evaluate
-from towerline.features import batches
+from towerline.features import batches, cooccurrence
 from towerline.model import history, lessons, optimizer, plan, towers, weights
+from towerline.retrieval.choices import Choices
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,18 @@ def changed(name: str, owner: object, attribute: str, value: object) -> Variant:
     return Variant(name, change=lambda: patch.object(owner, attribute, value))
 
 
+def without(name: str, signal: str) -> Variant:
+    """The terms are fitted with one signal blanked, so that it gets no weight."""
+
+    def blanked(*arguments: Any) -> Choices:
+        found = whole(*arguments)
+        found.signals[1 + [*found.trend, *found.repeat].index(signal)] = 0
+        return found
+
+    whole = Choices.of
+    return changed(name, Choices, "of", blanked)
+
+
 def _layout_without_seen(**layout: Any) -> batches.Layout:
     return replace(batches.Layout(**layout), exclude_seen=False)
 
@@ -50,6 +63,7 @@ def _noise(histories: object, n_items: int, dim: int, seed: int) -> np.ndarray:
 
 
 USER_IDS = Variant("User ids added", ("model.use_user_ids=true",))
+NOISY_START = changed("Item ids start as noise", weights, "spectral_vectors", _noise)
 NO_MUON = changed("AdamW for the kernels too", optimizer, "is_kernel", lambda variable: False)
 FULL_PACE = changed(
     "Temperature learned at full pace", plan, "SLOW_TEMPERATURE_PACE", plan.TEMPERATURE_PACE
@@ -75,14 +89,26 @@ VARIANTS = {
         changed("No time gaps", batches, "_gaps", _no_gaps),
         USER_IDS,
     ],
-    "gowalla": [
-        changed("Item ids start as noise", weights, "spectral_vectors", _noise),
-        FULL_PACE,
-        USER_IDS,
+    "retail/repeat": [
+        without("The towers weigh the same on own items", "affinity"),
+        without("No weight for what the typical user favours", "favour"),
+    ],
+    "gowalla": [NOISY_START, FULL_PACE, USER_IDS],
+    "ml-1m:hurried": [
+        NOISY_START,
+        NO_MUON,
+        changed("Co-occurrence within whole histories", cooccurrence, "NEIGHBOURHOOD", 10**9),
+        changed("Events of any age", plan.Statistics, "length_within", lambda data, events: 10**9),
+        Variant("A hidden layer", ("model.hidden_dims=[128]",)),
     ],
 }
 # Shorter than the defaults, so that the whole table takes minutes.
-EPOCHS = {"ml-1m": 2, "retail": 3}
+SHORTER = {
+    "ml-1m": ("training.epochs=2",),
+    "retail": ("training.epochs=3",),
+    "retail/repeat": ("training.epochs=3",),
+    "ml-1m:hurried": ("training.time_budget=6",),
+}
 
 
 def train(task: Task, variant: Variant) -> tuple[Retriever, EventLog]:
@@ -96,7 +122,7 @@ def train(task: Task, variant: Variant) -> tuple[Retriever, EventLog]:
     extractor = FeatureExtractor(schema).fit(past)
     with variant.change():
         model = Recommender(extractor, settings).train(past)
-    retriever = Retriever.build(model, past)
+        retriever = Retriever.build(model, past)
     if variant.refresh:
         retriever = Retriever.build(model.refresh(extractor, past), past, terms=retriever.terms)
     return retriever, log
@@ -105,12 +131,12 @@ def train(task: Task, variant: Variant) -> tuple[Retriever, EventLog]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--tasks", nargs="+", choices=VARIANTS, default=list(VARIANTS))
+    parser.add_argument("--studies", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     options = parser.parse_args()
     print("| Data | Change | NDCG@10 | Against the default (95%) |\n|---|---|--:|---|")
-    for name in options.tasks:
-        task = Task.load(options.data / name)
-        shorter = (f"training.epochs={EPOCHS[name]}",) if name in EPOCHS else ()
+    for name in options.studies:
+        folder, _, task_name = name.partition(":")[0].partition("/")
+        task, shorter = Task.load(options.data / folder, task_name), SHORTER.get(name, ())
         default, log = train(task, Variant("Default", shorter))
         figure = evaluate(default, log, Settings()).metrics["ndcg@10"]
         print(f"| {name} | None | {figure:.4f} | |", flush=True)

@@ -22,7 +22,7 @@ PEERS = {
     "tfrs": others.tfrs,
     "rexify": others.rexify,
 }
-BUDGETS = [2, 3, 4, 6, 8, 12, 20, 40]
+BUDGETS = [2, 3, 4, 5, 6, 8, 12, 16, 24, 40]
 STORED = TypeAdapter(summary.Results)
 
 

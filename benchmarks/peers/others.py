@@ -18,7 +18,9 @@ ALS_CHOICES = {"alpha": (10, 1, 40), "regularization": (30, 3, 150), "factors": 
 
 
 def rectools(task: Task, cap: float) -> Curve:
-    return run_peer(environments.RECTOOLS, "rectools_sasrec", task, rectools_settings(task), cap)
+    """The strongest peer sets the mark to pass, so it gets all of its time."""
+    settings = rectools_settings(task)
+    return run_peer(environments.RECTOOLS, "rectools_sasrec", task, settings, cap, to_cap=True)
 
 
 def rectools_settings(task: Task) -> dict[str, Any]:
@@ -73,6 +75,7 @@ def run_peer(
     task: Task,
     settings: dict[str, Any],
     cap: float,
+    to_cap: bool = False,
 ) -> Curve:
     """Follow a peer until it ends, reaches `cap` seconds of training or has levelled off."""
     curve = Curve(settings=settings)
@@ -87,7 +90,7 @@ def run_peer(
             for line in peer.stdout or ():
                 if line.startswith(REPORT):
                     figures = task.score(np.load(folder / "lists.npy"))
-                    _extend(curve, json.loads(line.removeprefix(REPORT)), figures)
+                    _extend(curve, json.loads(line.removeprefix(REPORT)), figures, to_cap)
                     print(json.dumps(curve.ending == "finished"), file=peer.stdin, flush=True)
         if peer.returncode:
             errors.seek(0)
@@ -112,11 +115,11 @@ def write_job(folder: Path, task: Task, settings: dict[str, Any], cap: float) ->
         task.features(name).to_csv(folder / f"{name}.csv", index_label="code")
 
 
-def _extend(curve: Curve, report: dict[str, Any], figures: dict[str, float]) -> None:
+def _extend(curve: Curve, report: dict[str, Any], figures: dict[str, float], to_cap: bool) -> None:
     curve.add(Point(seconds=report["seconds"], figures=figures))
     if report["feature_seconds"]:
         curve.step_seconds["features"] = report["feature_seconds"]
-    if curve.has_levelled_off():
+    if curve.has_levelled_off() and not to_cap:
         curve.ending = "levelled off"
     elif report["capped"]:
         curve.ending = "capped"

@@ -64,7 +64,7 @@ def _sooner(ours: Curve, theirs: Curve, share: float) -> str:
     we, they = ours.first_at(ndcg), theirs.first_at(ndcg)
     if we is None or they is None:
         return f"{goal}: not reached within the budgets tried."
-    bound = "at least " if theirs.ending == "capped" and share == 1 else ""
+    bound = "at least " if theirs.ending == "capped" and they is theirs.points[-1] else ""
     ratio = f"{bound}{they.seconds / we.seconds:.1f}x sooner"
     return f"{goal}: {we.seconds:.1f} s against {they.seconds:.0f} s, {ratio}."
 
