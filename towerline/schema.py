@@ -135,6 +135,10 @@ class Schema(StrictModel):
             raise ValueError(f"'{self.item_id}' is what the model predicts, so it is no input")
         return self
 
+    def meaning(self) -> Self:
+        """The schema less its note and its file layouts, which change no model."""
+        return self.model_copy(update={"description": None, "files": Files()})
+
     @property
     def user_id(self) -> str:
         return _id_of(self.user)

@@ -14,7 +14,6 @@ from tests.data.logs import DAY, START, assert_same, frame, pairs, schema, setti
 from towerline.data import ingest
 from towerline.data.ids import EMPTY_MARKS
 from towerline.features import FeatureExtractor
-from towerline.schema import SLICE
 
 SAVE = {
     "csv": lambda rows, file: rows.to_csv(file, index=False, quoting=csv.QUOTE_ALL),
@@ -105,11 +104,10 @@ def test_any_valid_schema_builds_a_model_that_trains(user, item, context, clock)
     assert np.linalg.norm(vectors, axis=1) == pytest.approx(np.ones(len(log.item_ids)), abs=1e-3)
 
 
-def test_events_that_differ_only_in_a_feature_split_alike_in_any_order():
+def test_events_that_differ_only_in_a_feature_give_one_value_in_any_order():
     columns = schema(item={"item_id": "id", "price": "number"}, order="at")
     known_prices = set()
     for prices in permutations("123"):
         log = ingest(columns, frame([("u", "a", 1, price) for price in prices], "at", "price"))
-        assert log.events()[SLICE].tolist() == [0, 1, 2]
-        known_prices.add(log.before_test().items()["price"].item())
-    assert known_prices in ({1}, {2})
+        known_prices.add(log.items().price.item())
+    assert len(known_prices) == 1

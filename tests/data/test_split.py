@@ -17,10 +17,15 @@ def test_by_time_a_span_is_a_tenth_of_the_range_and_at_most_14_days():
 
 
 def test_by_time_no_slice_starves():
-    stray_late = pd.concat([daily(20), frame([("u0", "x", START + 900 * DAY)], "at")])
-    stray_early = pd.concat([daily(10), frame([("u0", "x", START - 900 * DAY)], "at")])
-    assert ingest(TIMED, stray_late).split.sizes == [151, 40, 10]
-    assert ingest(TIMED, stray_early).split.sizes == [61, 20, 20]
+    sparse_end = pd.concat([daily(20), daily(60)[200:][::10]])
+    assert min(ingest(TIMED, sparse_end).split.sizes) >= len(sparse_end) // 20
+
+
+def test_by_order_a_basket_is_held_out_whole():
+    baskets = {"u": [1, 1, 2, 2, 2, 3, 3], "v": [1, 1, 1, 2]}
+    rows = [(user, f"i{n}", at) for user in baskets for n, at in enumerate(baskets[user])]
+    slices = ingest(schema(order="n"), frame(rows, "n")).events()[SLICE].tolist()
+    assert slices == [*[TRAIN] * 2, *[VALIDATION] * 3, *[TEST] * 2, *[TRAIN] * 4]
 
 
 def test_events_of_one_time_stay_together_and_training_is_never_empty():

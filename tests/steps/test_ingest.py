@@ -87,7 +87,7 @@ def test_a_rolling_window_drops_old_days_and_still_starts_warm(tmp_path):
     shop, window = Shop(tmp_path), {"window_days": 20}
     shop.publish(shop.ingest(shop_events(30), data=window))
     assert shop.ingest(shop_events(35), data=window).lineage.warm_start_from == "run0"
-    assert last_record(shop.root).profile["events"] == pytest.approx(4000, abs=1)
+    assert last_record(shop.root).profile["events"] == pytest.approx(4000, abs=3)
 
 
 def test_the_example_never_replaces_a_real_model(shop):

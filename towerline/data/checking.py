@@ -72,7 +72,7 @@ def check_inputs(
     codes = {side.role: side.assign_codes(work, notes) for side in sides.values()}
     code_events(work, source, schema, carried, **codes)
     dropped = drop_unusable(work, source, schema, settings, rows, notes)
-    dropped |= drop_surplus(work, schema, carried, settings)
+    dropped |= drop_surplus(work, schema, carried, settings, notes)
     dropped = {reason: count for reason, count in dropped.items() if count}
     if not work.count("events"):
         raise TowerlineError(f"{source.name}: no usable rows ({listed(dropped)})")

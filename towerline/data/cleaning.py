@@ -5,6 +5,7 @@ import pyarrow as pa
 from towerline.config.data import DataSettings
 from towerline.data.entities import PRIME
 from towerline.data.header import spelling
+from towerline.data.outliers import STRAY, drop_stray_times, present
 from towerline.data.source import Source
 from towerline.data.staging import Carried
 from towerline.data.times import DAY, timed_rows
@@ -107,13 +108,13 @@ def _examples(work: Workspace, schema: Schema, condition: str) -> list[str]:
 
 
 def drop_surplus(
-    work: Workspace, schema: Schema, carried: Carried, settings: DataSettings
+    work: Workspace, schema: Schema, carried: Carried, settings: DataSettings, notes: list[str]
 ) -> dict[str, int]:
-    """Remove events before the window, exact duplicates, and what is no sign of interest."""
-    dropped = {}
+    """Remove stray and old events, exact duplicates, and what is no sign of interest."""
+    dropped = {STRAY: drop_stray_times(work, notes)} if schema.timestamp else {}
     if settings.window_days:
         span = round(settings.window_days * DAY)
-        dropped["before the window"] = work.delete(f"t <= (SELECT max(t) FROM events) - {span}")
+        dropped["before the window"] = work.delete(f"t <= {present(work) - span}")
     if schema.clock != "none":
         row = ", ".join(["u", "i", "t", "kind_code", "rest", *carried])
         # Grouping by a hash alone is much lighter, and leaves few rows to compare in full.

@@ -30,7 +30,7 @@ class Profile(BaseModel):
     last_time: int | None = None
     """Epoch seconds, where the log has timestamps."""
     repeat_share: float
-    """The share of events whose user had that item before."""
+    """The share of events whose user had that item before, outlying users aside."""
     event_types: dict[str, int] = {}
     dropped: dict[str, int] = {}
     """Rows left out, by reason."""

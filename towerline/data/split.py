@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from towerline.config.data import SplitSettings
 from towerline.data.entities import PRIME
+from towerline.data.outliers import ordinary_events, present
 from towerline.data.times import DAY
 from towerline.data.workspace import Workspace
 from towerline.errors import TowerlineError
@@ -17,6 +18,7 @@ Method = Literal["time", "last", "random", "none"]
 _METHODS: dict[Clock, Method] = {"time": "time", "order": "last", "none": "random"}
 _LONGEST_SPAN = 14 * DAY
 _ENOUGH_EVENTS = 2_000
+_LEAST_SESSION_SHARE = 0.2
 
 
 class Split(BaseModel):
@@ -28,12 +30,16 @@ class Split(BaseModel):
     validation_start: int | None = None
     test_start: int | None = None
     """With the method `time`, the first epoch second of each slice."""
+    whole_baskets: bool = False
+    """With the method `last`, whether events that tie were held out together."""
+    sessions: bool = False
+    """Whether the users are sessions: more arrive and go on to a second event than come back."""
     sizes: list[int] = [0, 0, 0]
     """The number of training, validation and test events."""
 
     def comparable_with(self, earlier: "Split") -> bool:
         """Whether a model evaluated under `earlier` has seen none of this split's test events."""
-        if (self.method, self.days) != (earlier.method, earlier.days):
+        if (self.method, self.whole_baskets) != (earlier.method, earlier.whole_baskets):
             return False
         return (self.test_start or 0) >= (earlier.test_start or 0)
 
@@ -49,17 +55,21 @@ def method_for(clock: Clock, settings: SplitSettings) -> Method:
     return method
 
 
-def split_events(work: Workspace, clock: Clock, settings: SplitSettings, ties: str) -> Split:
-    """Make `sliced`: `events` with a column `slice`. `ties` orders events of one time."""
+def split_events(work: Workspace, clock: Clock, settings: SplitSettings) -> Split:
+    """Make `sliced`: `events` with a column `slice`. Events that tie are held out together."""
     split = Split(method=method_for(clock, settings), days=settings.days)
     slices = str(TRAIN)
     if split.method == "time":
         split.validation_start, split.test_start = _starts(work, settings.days)
+        split.sessions = _are_sessions(work, split.validation_start, split.test_start)
         slices = f"(t >= {split.validation_start})::TINYINT + (t >= {split.test_start})::TINYINT"
     elif split.method == "last":
-        count = "count(*) OVER (PARTITION BY u)"
-        later = f"{count} - row_number() OVER (PARTITION BY u ORDER BY t, {ties})"
-        slices = f"if({count} > {TEST}, greatest({TEST} - ({later}), {TRAIN}), {TRAIN})"
+        split.whole_baskets = True
+        later = "dense_rank() OVER (PARTITION BY u ORDER BY t DESC) - 1"
+        earlier = "dense_rank() OVER (PARTITION BY u ORDER BY t) - 1"
+        slices = (
+            f"if({earlier} + {later} >= {TEST}, greatest({TEST} - ({later}), {TRAIN}), {TRAIN})"
+        )
     elif split.method == "random":
         by_tenth = f"greatest(pair::BIGINT * 10 // {PRIME} - 7, {TRAIN})"
         slices = by_tenth if work.count(f"events WHERE {by_tenth} = {TRAIN}") else slices
@@ -70,8 +80,20 @@ def split_events(work: Workspace, clock: Clock, settings: SplitSettings, ties: s
     return split
 
 
+def _are_sessions(work: Workspace, validation_start: int, test_start: int) -> bool:
+    users, returning, continuing = work.row(
+        "SELECT count(*), countif(first < $1), countif(first >= $1 AND last > first) FROM "
+        "(SELECT min(t) AS first, max(t) AS last FROM events WHERE t < $2 GROUP BY u) "
+        "WHERE last >= $1",
+        validation_start,
+        test_start,
+    )
+    return users > 0 and continuing > max(returning, _LEAST_SESSION_SHARE * users)
+
+
 def _starts(work: Workspace, days: float | None) -> tuple[int, int]:
-    first, last, total = work.row("SELECT min(t), max(t), count(*) FROM events")
+    events, last = ordinary_events(work), present(work)
+    first, newest, total = work.row(f"SELECT min(t), max(t), count(*) FROM {events}")
     end = last + 1
     if days:
         span = max(round(days * DAY), 1)
@@ -82,25 +104,25 @@ def _starts(work: Workspace, days: float | None) -> tuple[int, int]:
             )
         return end - 2 * span, end - span
     span = max(min((last - first) // 10, _LONGEST_SPAN), 1)
-    test_start = _start(work, end, span, total)
-    return _start(work, test_start, span, total), test_start
+    test_start = _start(work, events, end - span, max(newest, last) + 1, total)
+    return _start(work, events, test_start - span, test_start, total), test_start
 
 
-def _start(work: Workspace, end: int, span: int, total: int) -> int:
-    """Where the slice before `end` starts: a span earlier, unless it or training would starve."""
+def _start(work: Workspace, events: str, start: int, end: int, total: int) -> int:
+    """Where the slice before `end` starts: at `start`, unless it or training would starve."""
 
     def size(start: int) -> int:
-        return work.count("events WHERE t >= ? AND t < ?", start, end)
+        return work.count(f"{events} WHERE t >= ? AND t < ?", start, end)
 
     def time_of(newest: int) -> int:
-        query = "SELECT min(t) FROM (SELECT t FROM events WHERE t < ? ORDER BY t DESC LIMIT ?)"
+        query = f"SELECT min(t) FROM (SELECT t FROM {events} WHERE t < ? ORDER BY t DESC LIMIT ?)"
         return work.row(query, end, newest)[0]
 
-    start, fewest, most = end - span, max(min(_ENOUGH_EVENTS, total // 20), 1), max(total // 5, 1)
+    fewest, most = max(min(_ENOUGH_EVENTS, total // 20), 1), max(total // 5, 1)
     if size(start) < fewest:
         start = time_of(fewest)
     elif size(start) > most:
         start = time_of(most)
         # Events of one time stay together: leave that time out if the slice can do without.
         start += size(start) > most and size(start + 1) >= fewest
-    return start if 3 * work.count("events WHERE t < ?", start) >= total else end
+    return start if 3 * work.count(f"{events} WHERE t < ?", start) >= total else end

@@ -17,6 +17,7 @@ from towerline.data.profile import ColumnProfile, Profile
 from towerline.data.split import TEST
 from towerline.data.values import ARROW_TYPES, flat
 from towerline.data.workspace import Workspace
+from towerline.robust import event_limit
 from towerline.schema import ITEM, SLICE, USER, WEIGHT, Schema
 
 
@@ -32,8 +33,10 @@ class ViewWriter:
         self.sizes = np.zeros(TEST + 1, np.int64)
         self.renumbered: dict[str, np.ndarray] = {}
         self.columns: dict[str, ColumnProfile] = {}
-        self.digests: list[object] = [schema.model_dump_json(exclude={"files", "description"})]
-        self.pairs, self.open_pairs = 0, np.empty(0, np.int64)
+        self.digests: list[object] = [schema.meaning().model_dump_json()]
+        users = len(checked.sides[USER].ids)
+        self.events_by_user, self.items_by_user = np.zeros((2, users), np.int64)
+        self.open_pairs = np.empty(0, np.int64)
         self.file: pq.ParquetWriter | None = None
         folder.mkdir(parents=True, exist_ok=True)
 
@@ -94,10 +97,12 @@ class ViewWriter:
         self.file.write_table(batch)
 
     def _count_pairs(self, users: np.ndarray, items: np.ndarray) -> None:
-        """Count distinct pairs. The last user's stay open, as their events may go on."""
+        """Count each user's events and distinct items. The last user's events may go on."""
         pairs = np.sort(np.concatenate([self.open_pairs, users.astype(np.int64) << 32 | items]))
         pairs = pairs[np.concatenate([[True], pairs[1:] != pairs[:-1]])]
-        self.pairs += len(pairs) - len(self.open_pairs)
+        present = slice(pairs[0] >> 32, users[-1] + 1)
+        self.events_by_user[present] += np.bincount(users - present.start)
+        self.items_by_user[present] = np.bincount((pairs >> 32) - present.start)
         self.open_pairs = pairs[pairs >> 32 == users[-1]]
 
     def finish(self) -> Profile:
@@ -105,6 +110,7 @@ class ViewWriter:
         self.file.close()
         self._measure_events()
         events = int(self.sizes.sum())
+        ordinary = self.events_by_user <= event_limit(self.events_by_user)
         first = last = None
         if self.schema.timestamp:
             first, last = self.work.row(f"SELECT min(t), max(t) FROM {self.rows}")
@@ -115,7 +121,8 @@ class ViewWriter:
             items=self.renumbered[ITEM][-1] + 1,
             first_time=first,
             last_time=last,
-            repeat_share=1 - self.pairs / events,
+            repeat_share=1
+            - self.items_by_user[ordinary].sum() / self.events_by_user[ordinary].sum(),
             event_types=count_event_types(self.work, self.rows),
             columns=self.columns,
             fingerprint=hashlib.sha256(repr(self.digests).encode()).hexdigest()[:32],

@@ -26,8 +26,7 @@ def write_log(
     work: Workspace, folder: Path, schema: Schema, checked: Checked, settings: Settings
 ) -> None:
     ties = ", ".join(["pair", "i", "w", *checked.context])
-    features = [key for side in checked.sides.values() for key in side.from_events]
-    split = split_events(work, schema.clock, settings.split, ", ".join([ties, *features]))
+    split = split_events(work, schema.clock, settings.split)
     first_slices = {}
     for key, side in checked.sides.items():
         first_slices[key], events = _appearances(work, side)

@@ -1,6 +1,5 @@
 """The first step: read and check the data, and decide how the run relates to earlier ones."""
 
-import json
 import logging
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,14 +10,12 @@ from towerline.config import Settings
 from towerline.data import EventLog, Profile, Split
 from towerline.errors import TowerlineError
 from towerline.features import check_towers_have_input
-from towerline.registry import Lineage, Version, fetch_input, new_id
-from towerline.schema import Schema
+from towerline.registry import Lineage, Version, new_id
+from towerline.steps.inputs import EXAMPLE, open_inputs, parsed, source_name
 from towerline.steps.plan import Plan, recipe, version_record, write_text
 from towerline.steps.run import Run, step
 
 logger = logging.getLogger(__name__)
-
-EXAMPLE = "generated example shop"
 
 
 def ingest(
@@ -39,10 +36,10 @@ def ingest(
     `schema` and `settings` are JSON text. With no `events`, the example shop is generated.
     """
     with step("ingest", root, run_id or new_id()) as run, TemporaryDirectory() as scratch:
-        run.update(source=events or EXAMPLE)
-        chosen = Settings.checked(_parsed(settings, "settings"), "settings")
+        run.update(source=source_name(events))
+        chosen = Settings.checked(parsed(settings, "settings"), "settings")
         live = _live_version(run)
-        sources = _sources(schema, events, users, items, Path(scratch))
+        sources = open_inputs(schema, events, users, items, Path(scratch))
         check_towers_have_input(sources[0], chosen)
         log = datasets.ingest(*sources, settings=chosen, into=data)
         decided = _plan(run, chosen, log, live)
@@ -61,13 +58,6 @@ def ingest(
     return not same
 
 
-def _parsed(text: str, name: str) -> object:
-    try:
-        return json.loads(text)
-    except ValueError as error:
-        raise TowerlineError(f"{name}: the pipeline parameter is not JSON: {error}") from None
-
-
 def _live_version(run: Run) -> Version | None:
     """The example's model neither replaces a real one nor sets the bar for it."""
     live = run.registry.live()
@@ -82,21 +72,6 @@ def _live_version(run: Run) -> Version | None:
         f"{run.registry.storage.uri()} has a live model of your own data, which the example would "
         "replace; give --schema and --events, or another --root"
     )
-
-
-def _sources(schema: str, events: str, users: str, items: str, scratch: Path) -> tuple:
-    """The schema, and local paths of the three tables."""
-    if not (schema or events or users or items):
-        from towerline.data.example import write_example
-
-        example = write_example(scratch)
-        return Schema.load(example.schema), example.events, example.users, example.items
-    if not (schema and events):
-        raise TowerlineError("the pipeline parameters 'schema' and 'events' are both needed")
-    checked = Schema.checked(_parsed(schema, "schema"), "schema")
-    tables = {"events": events, "users": users, "items": items}
-    paths = [fetch_input(uri, scratch / name) if uri else None for name, uri in tables.items()]
-    return checked, *paths
 
 
 def _plan(run: Run, settings: Settings, log: EventLog, live: Version | None) -> Plan:

@@ -1,0 +1,31 @@
+"""Statistics of a log that no single user or row can move."""
+
+import numpy as np
+
+# A bound is set by the third most extreme user, so one or two cannot set it.
+_RANK = 3
+_USERS_PER_RANK = 30
+_LOWEST_LIMIT, _LIMIT_FACTOR = 200, 5
+
+
+def clock_of(latest: np.ndarray) -> int:
+    """The present, given each user's latest time: the third latest, or in a small log a later."""
+    if not len(latest):
+        return 0
+    return _largest(latest, min(_RANK, -(-len(latest) // _USERS_PER_RANK)))
+
+
+def event_limit(counts: np.ndarray) -> int:
+    """The number of events past which a user is an outlier, such as a bot or a shared account.
+
+    `counts` has each user's number of events. The limit is five times their 99th percentile.
+    """
+    counts = counts[counts > 0]
+    if not len(counts):
+        return _LOWEST_LIMIT
+    percentile = _largest(counts, min(max(_RANK, len(counts) // 100), len(counts)))
+    return max(_LOWEST_LIMIT, _LIMIT_FACTOR * percentile)
+
+
+def _largest(values: np.ndarray, rank: int) -> int:
+    return int(np.partition(values, -rank)[-rank])
