@@ -8,7 +8,7 @@ from towerline.config.data import DataSettings
 from towerline.data.cleaning import code_events, drop_surplus, drop_unusable
 from towerline.data.entities import Entities
 from towerline.data.numbers import read_numbers
-from towerline.data.source import Input, Source
+from towerline.data.source import Source
 from towerline.data.staging import Carried, stage_events
 from towerline.data.tables import check_vector_lengths, decimal_of, note_unread_numbers, read_table
 from towerline.data.values import flat
@@ -43,13 +43,12 @@ def check_inputs(
     work: Workspace,
     schema: Schema,
     settings: DataSettings,
-    events: Input,
-    users: Input | None,
-    items: Input | None,
+    source: Source,
+    users: Source | None,
+    items: Source | None,
 ) -> Checked:
     if settings.window_days and not schema.timestamp:
         raise TowerlineError("data.window_days needs a 'timestamp' in the schema")
-    source = Source(events, "events", schema.files.events)
     notes: list[str] = []
     sides = {
         USER: Entities("user", schema.user_id, {**schema.user_features}),
@@ -57,9 +56,9 @@ def check_inputs(
     }
     context: Carried = {f"context_{n}": pair for n, pair in enumerate(schema.context.items())}
     carried, required = {**context}, _event_columns(schema)
-    for side, data in zip(sides.values(), (users, items), strict=True):
-        if data is not None:
-            side.source = Source(data, side.role, getattr(schema.files, side.role))
+    for side, table in zip(sides.values(), (users, items), strict=True):
+        if table is not None:
+            side.source = table
             side.table = read_table(work, side.source, side.id_name, side.features, notes)
         absent = (
             f"{side.source.name} lacks it too" if side.source else f"no {side.role} table is given"

@@ -38,8 +38,13 @@ def ingest(
     """
     method_for(schema.clock, settings.split)  # Refuses a wrong setting before anything is read.
     home = _TemporaryFolder() if into is None else Path(into)
+    sources = (
+        Source(events, "events", schema.files.events),
+        None if users is None else Source(users, "users", schema.files.users, schema.user),
+        None if items is None else Source(items, "items", schema.files.items, schema.item),
+    )
     with workspace(settings.data.memory_mb) as work:
-        checked = check_inputs(work, schema, settings.data, events, users, items)
+        checked = check_inputs(work, schema, settings.data, *sources)
         write_log(work, Path(home), schema, checked, settings)
     log = EventLog(home)
     _report(log, settings)
@@ -48,7 +53,7 @@ def ingest(
 
 def read_items(schema: Schema, items: Input) -> pd.DataFrame:
     """An item table in the form of `EventLog.items()`. Features that it lacks are empty."""
-    source = Source(items, "items", schema.files.items)
+    source = Source(items, "items", schema.files.items, schema.item)
     notes: list[str] = []
     with workspace(_DEFAULTS.data.memory_mb) as work:
         table = read_table(work, source, schema.item_id, schema.item_features, notes)

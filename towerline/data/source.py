@@ -6,7 +6,7 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -43,10 +43,15 @@ class Chunk:
 
 
 class Source:
-    """A file, a folder, a glob or a DataFrame. `role` is its key under the schema's `files`."""
+    """A file, a folder, a glob or a DataFrame. `role` is its key under the schema's `files`.
 
-    def __init__(self, data: Input, role: str, layout: FileLayout) -> None:
-        self.data, self.role, self.layout = data, role, layout
+    With `wanted`, a source may leave out every column that is neither wanted nor required.
+    """
+
+    def __init__(
+        self, data: Input, role: str, layout: FileLayout, wanted: Collection[str] | None = None
+    ) -> None:
+        self.data, self.role, self.layout, self.wanted = data, role, layout, wanted
         self.name = f"the {role} DataFrame" if isinstance(data, pd.DataFrame) else str(data)
         self.files = [] if isinstance(data, pd.DataFrame) else list_files(data)
         self.malformed = Malformed()
