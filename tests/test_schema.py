@@ -28,7 +28,9 @@ def test_the_parts_of_a_schema():
         ({"item": {"i": "id", "p": "float"}}, r"item\.p: .*'number'.*not 'float'"),
         ({"context": {"c": "id"}}, r"context\.c"),
         ({"timestmp": "t"}, "unknown key 'timestmp'; the nearest is 'timestamp'"),
-        ({"timestamp": "t", "order": "n"}, "not both"),
+        ({"timestamp": "t", "order": "t"}, "'t' is given two roles"),
+        ({"ignore": ["click"]}, "ignore: write 'click' as a column, one of"),
+        ({"dislike": "rating<low"}, "dislike: rating: needs a number"),
         ({"timestamp": "u"}, "'u' is given two roles"),
         ({"context": {"i": "category"}}, "'i' is what the model predicts"),
         ({"context": {"_time": "number"}}, "reserved"),
@@ -47,7 +49,8 @@ def test_a_mistake_names_the_file_and_the_key(changes, cause, tmp_path):
 
 @pytest.mark.parametrize("name", ["schema.json", "schema.yaml"])
 def test_a_saved_schema_loads_as_itself(name, tmp_path):
-    schema = Schema(**IDS, context={"größe": "number"}, event_type="no", event_weights={5: 2})
+    events = {"event_type": "no", "event_weights": {5: 2}, "dislike": ["größe<0"]}
+    schema = Schema(**IDS, context={"größe": "number"}, **events)
     schema.save(tmp_path / name)
     assert Schema.load(tmp_path / name) == schema
 

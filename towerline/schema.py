@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal, Self
 import yaml
 from pydantic import Field, field_validator, model_validator
 
+from towerline.conditions import Condition, Conditions
+from towerline.errors import TowerlineError
 from towerline.strict import StrictModel, read_document
 
 FeatureType = Literal["category", "categories", "number", "text", "vector"]
@@ -68,11 +70,16 @@ class Schema(StrictModel):
     timestamp: str | None = None
     """The column that says when an event happened."""
     order: str | None = None
-    """In place of `timestamp`: a column that only orders each user's events."""
+    """A column that orders each user's events. Beside a `timestamp`, it breaks ties in time."""
     event_type: str | None = None
     """The column that says what kind of event a row is."""
     event_weights: dict[str, Annotated[float, Field(ge=0, le=1e6)]] = Field(default_factory=dict)
     """The weight of each event type; 0 means "not a sign of interest". By default all weigh 1."""
+    ignore: Conditions = ()
+    """Rows that say nothing, such as `click=0`. A row that meets any condition is dropped."""
+    dislike: Conditions = ()
+    """Rows that speak against the item, such as `rating<=2` or `Quantity<0`. They are never
+    targets, and keep the item out of that user's lists until the user takes it again."""
     files: Files = Files()
     """How the inputs were saved, where that cannot be told from the files."""
 
@@ -85,7 +92,7 @@ class Schema(StrictModel):
 
     def save(self, file: Path | str) -> None:
         """Write what differs from the defaults, as JSON or, by the file's suffix, YAML."""
-        path, values = Path(file), self.model_dump(exclude_defaults=True)
+        path, values = Path(file), self.model_dump(mode="json", exclude_defaults=True)
         if path.suffix.lower() in (".yaml", ".yml"):
             text = yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
         else:
@@ -108,6 +115,14 @@ class Schema(StrictModel):
             return {str(kind): weight for kind, weight in weights.items()}
         return weights
 
+    @field_validator("ignore", "dislike")
+    @classmethod
+    def _well_formed(cls, conditions: tuple[str, ...]) -> tuple[str, ...]:
+        try:
+            return tuple(str(Condition.parse(text)) for text in conditions)
+        except TowerlineError as error:
+            raise ValueError(str(error)) from None
+
     @field_validator("user", "item")
     @classmethod
     def _one_id(cls, section: dict[str, ColumnType]) -> dict[str, ColumnType]:
@@ -118,13 +133,11 @@ class Schema(StrictModel):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.timestamp and self.order:
-            raise ValueError("give 'timestamp' or 'order', not both")
         if self.event_weights and not self.event_type:
             raise ValueError("'event_weights' needs 'event_type', the column that holds the types")
         if self.event_weights and not any(self.event_weights.values()):
             raise ValueError("event_weights: at least one weight must be above 0")
-        roles = [self.user_id, self.item_id, self.timestamp or self.order, self.event_type]
+        roles = [self.user_id, self.item_id, self.timestamp, self.order, self.event_type]
         for name in filter(None, roles):
             if roles.count(name) > 1:
                 raise ValueError(f"column '{name}' is given two roles")
@@ -154,6 +167,11 @@ class Schema(StrictModel):
     @property
     def item_features(self) -> dict[str, FeatureType]:
         return _features_of(self.item)
+
+    @property
+    def condition_columns(self) -> list[str]:
+        """The columns of the events that `ignore` and `dislike` test."""
+        return list(dict.fromkeys(Condition.parse(c).column for c in self.ignore + self.dislike))
 
     @property
     def clock(self) -> Clock:

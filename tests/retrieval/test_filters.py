@@ -55,7 +55,7 @@ def test_a_filter_keeps_the_qualifying_items_in_their_order(retriever, only, qua
         ({"where": "price<"}, "a column, one of"),
         ({"where": "price<cheap"}, "price: needs a number, not 'cheap'"),
         ({"where": "price<nan"}, "needs a number"),
-        ({"where": "department>a"}, "needs a number column"),
+        ({"where": "department>1"}, "needs a number column"),
         ({"where": "image=1"}, "is a vector"),
         ({"deny": "i20"}, "deny"),
         ({"alow": []}, "nearest is 'allow'"),

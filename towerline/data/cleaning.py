@@ -4,13 +4,13 @@ import pyarrow as pa
 
 from towerline.config.data import DataSettings
 from towerline.data.entities import PRIME
-from towerline.data.header import spelling
 from towerline.data.outliers import STRAY, drop_stray_times, present
 from towerline.data.source import Source
 from towerline.data.staging import Carried
 from towerline.data.times import DAY, timed_rows
 from towerline.data.workspace import Workspace
 from towerline.errors import TowerlineError
+from towerline.names import spelling
 from towerline.schema import Schema
 
 NO_USER, MALFORMED = "no user", "more cells than the header"

@@ -1,22 +1,16 @@
 """Finding a table's header among titles and notes, and matching its names to the schema's."""
 
 import difflib
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from towerline.errors import TowerlineError
+from towerline.names import spelling
 
 HEAD_ROWS = 60
 Rows = Sequence[Sequence[str]]
 # Column names, each with what it is needed as.
 Required = Mapping[str, str]
-
-
-def spelling(name: str) -> str:
-    """What is left of a column name without case, spaces and separators."""
-    return re.sub(r"[\s_\-.\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def find_header(head: Rows, wanted: Collection[str]) -> tuple[int, tuple[float, ...]]:

@@ -8,11 +8,11 @@ import pyarrow.compute as pc
 from towerline.data import limits
 from towerline.data.header import match_columns
 from towerline.data.ids import meant_ids
-from towerline.data.numbers import decimal_mark, read_numbers
 from towerline.data.source import Chunk, Source
 from towerline.data.values import flat, id_text, staged_column
 from towerline.data.workspace import Workspace
 from towerline.errors import TowerlineError
+from towerline.numerals import decimal_mark, read_numbers
 
 _FOOTER = r"(?i)^((grand )?totals?|sum|```):?$"
 

@@ -72,7 +72,7 @@ def timed_rows(work: Workspace, source: Source, schema: Schema) -> str:
     rows = "SELECT *, rowid::INT AS origin, {} FROM staged"
     if schema.clock == "none":
         return rows.format("0::BIGINT AS t")
-    if schema.order and (position := _position(work)):
+    if schema.clock == "order" and (position := _position(work)):
         return rows.format(f"{position} AS t")
     seconds = _epoch_seconds(work, source, schema.timestamp or schema.order or "")
     plausible = f"if(s BETWEEN {_EARLIEST} AND {_LATEST}, floor(s)::BIGINT, NULL)"

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from towerline.data import limits
 from towerline.data.cells import cell_text, table_of_frame, text_column
 from towerline.data.header import match_columns
-from towerline.data.numbers import PLAIN, decimal_mark, read_numbers
 from towerline.errors import TowerlineError
+from towerline.numerals import PLAIN, decimal_mark, read_numbers
 
 ARROW_TYPES = {
     "id": pa.string(),

@@ -2,32 +2,23 @@
 
 import difflib
 import functools
-import re
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
-from pydantic import BeforeValidator, Field
 
+from towerline.conditions import Condition, Conditions
 from towerline.errors import TowerlineError
-from towerline.retrieval.queries import Ids, as_number, codes_of
+from towerline.retrieval.queries import Ids, codes_of
 from towerline.strict import StrictModel
-
-_COMPARISONS = {"<=": pc.less_equal, ">=": pc.greater_equal, "<": pc.less, ">": pc.greater}
-_CONDITION = re.compile(r"(.+?)(<=|>=|!=|==|=|<|>)(.*)", re.DOTALL)
-
-
-def _one_or_several(conditions: Any) -> Any:
-    return [conditions] if isinstance(conditions, str) else conditions
 
 
 class Filter(StrictModel):
     """An item qualifies when it passes every part."""
 
-    where: Annotated[tuple[str, ...], Field(fail_fast=True), BeforeValidator(_one_or_several)] = ()
+    where: Conditions = ()
     """Conditions on item columns, such as `category=shoes|boots` or `price<=20`."""
     allow: Ids | None = None
     """Only these items qualify. Ids that the model lacks are passed over."""
@@ -59,47 +50,26 @@ class Masks:
             mask[:-1] &= self._matches(condition)
         return mask[:-1]
 
-    def _evaluate(self, condition: str) -> np.ndarray:
-        name, operator, value = self._parse(condition)
-        column, is_number = self._column(name), self._types[name] == "number"
-        field = f"where: {name}"
-        if operator in _COMPARISONS:
-            if not is_number:
-                raise TowerlineError(
-                    f"where: '{operator}' needs a number column, and '{name}' is of type "
-                    f"{self._types[name]}"
-                )
-            return _as_mask(_COMPARISONS[operator](column, as_number(value, field)))
+    def _evaluate(self, text: str) -> np.ndarray:
+        try:
+            condition = Condition.parse(text)
+            kind = self._checked_type(condition)
+        except TowerlineError as error:
+            raise TowerlineError(f"where: {error}") from None
+        return condition.matches(self._column(condition.column), decimal=".", exact=kind == "id")
 
-        choices = [choice.strip() for choice in value.split("|")]
-        wanted = [as_number(text, field) for text in choices] if is_number else [value, *choices]
-        if self._types[name] == "categories":
-            matches = np.zeros(len(column), bool)
-            found = _is_in(pc.list_flatten(column), wanted)
-            matches[pc.list_parent_indices(column).to_numpy()[found]] = True
-        else:
-            matches = _is_in(column, wanted)
-        return ~matches if operator == "!=" else matches
-
-    def _parse(self, condition: str) -> tuple[str, str, str]:
-        parts = _CONDITION.fullmatch(condition)
-        if not parts or not parts[3].strip():
-            raise TowerlineError(
-                f"where: write {condition!r} as a column, one of = != < <= > >=, and a value"
-            )
-        name, operator, value = (part.strip() for part in parts.groups())
+    def _checked_type(self, condition: Condition) -> str:
+        name = condition.column
         if name not in self._types:
             nearest = difflib.get_close_matches(name, self._types, n=1, cutoff=0)[0]
-            raise TowerlineError(f"where: no item column '{name}'; the nearest is '{nearest}'")
-        if self._types[name] == "vector":
-            raise TowerlineError(f"where: '{name}' is a vector, which no condition can test")
-        return name, operator, value
-
-
-def _is_in(values: pa.Array, wanted: list) -> np.ndarray:
-    choices = pa.array(wanted)
-    return _as_mask(pc.is_in(values.cast(choices.type), choices))
-
-
-def _as_mask(matches: pa.Array) -> np.ndarray:
-    return matches.fill_null(False).to_numpy(zero_copy_only=False)
+            raise TowerlineError(f"no item column '{name}'; the nearest is '{nearest}'")
+        kind = self._types[name]
+        if kind == "vector":
+            raise TowerlineError(f"'{name}' is a vector, which no condition can test")
+        if kind == "number":
+            condition.numbers()
+        elif condition.compares:
+            raise TowerlineError(
+                f"'{condition.operator}' needs a number column, and '{name}' is of type {kind}"
+            )
+        return kind

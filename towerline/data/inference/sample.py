@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 from towerline.data.header import spelling
 from towerline.data.ids import EMPTY_MARKS
 from towerline.data.inference import names
-from towerline.data.numbers import read_numbers
 from towerline.data.source import Source
 from towerline.data.values import as_text
 from towerline.errors import TowerlineError
+from towerline.numerals import read_numbers
 from towerline.schema import FeatureType
 
 _ROWS, _FILES, _VALUES = 200_000, 40, 5_000
