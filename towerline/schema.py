@@ -119,7 +119,7 @@ class Schema(StrictModel):
     @classmethod
     def _well_formed(cls, conditions: tuple[str, ...]) -> tuple[str, ...]:
         try:
-            return tuple(str(Condition.parse(text)) for text in conditions)
+            return tuple(dict.fromkeys(str(Condition.parse(text)) for text in conditions))
         except TowerlineError as error:
             raise ValueError(str(error)) from None
 

@@ -17,7 +17,11 @@ class DataSettings(StrictModel):
     max_anonymous_share: float = Field(0.5, ge=0, le=1)
     """Stop when a larger share of rows has no user."""
     max_unmatched_share: float = Field(0.5, ge=0, le=1)
-    """Stop when a larger share of events finds no row in a given user or item table."""
+    """Stop when a larger share of events finds no row in a given user or item table. A catalogue
+    that has turned over passes: one whose items have events, or that has the newest events."""
+    catalogue: Literal["table", "all"] = "table"
+    """Which items lists may hold where an item table is given: those in it, or, for a table that
+    describes only some of the items, all. Every item is learnt from."""
     memory_mb: int = Field(1024, ge=128)
     """The memory that joining and sorting may take before they spill to disk."""
 

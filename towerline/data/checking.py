@@ -4,12 +4,15 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from towerline.conditions import Condition
 from towerline.config.data import DataSettings
 from towerline.data.cleaning import code_events, drop_surplus, drop_unusable
 from towerline.data.entities import Entities
+from towerline.data.marking import mark_rows
 from towerline.data.source import Source
 from towerline.data.staging import Carried, stage_events
 from towerline.data.tables import check_vector_lengths, decimal_of, note_unread_numbers, read_table
+from towerline.data.ties import spread_ties
 from towerline.data.values import flat
 from towerline.data.workspace import Workspace
 from towerline.errors import TowerlineError
@@ -68,14 +71,18 @@ def check_inputs(
             required.setdefault(name, f"it describes the {side.side}, and {absent}")
 
     rows = stage_events(work, source, schema, required, carried) + source.malformed.count
+    marks = mark_rows(work, source, schema, notes)
     codes = {side.role: side.assign_codes(work, notes) for side in sides.values()}
-    code_events(work, source, schema, carried, **codes)
-    dropped = drop_unusable(work, source, schema, settings, rows, notes)
+    finer = code_events(work, source, schema, carried, marks.columns, **codes)
+    heeded = rows - sum(marks.ignored.values())
+    dropped = marks.ignored | drop_unusable(work, source, schema, settings, heeded, notes)
+    spread_ties(work, finer)
     dropped |= drop_surplus(work, schema, carried, settings, notes)
     dropped = {reason: count for reason, count in dropped.items() if count}
     if not work.count("events"):
         raise TowerlineError(f"{source.name}: no usable rows ({listed(dropped)})")
-    decimals = _check_carried(work, source, carried, notes)
+    tables = ["events", "dislike_rows"] if schema.dislike else ["events"]
+    decimals = _check_carried(work, tables, source, carried, notes)
     return Checked(sides, context, decimals, rows, dropped, notes)
 
 
@@ -92,25 +99,39 @@ def _event_columns(schema: Schema) -> dict[str, str]:
         "the order": schema.order,
         "the event type": schema.event_type,
     }
-    return dict.fromkeys(schema.context, "context") | {v: k for k, v in roles.items() if v}
+    tested = {
+        Condition.parse(text).column: f"{key} tests '{text}'"
+        for key, conditions in (("ignore", schema.ignore), ("dislike", schema.dislike))
+        for text in conditions
+    }
+    return dict.fromkeys(schema.context, "context") | {v: k for k, v in roles.items() if v} | tested
 
 
 def _check_carried(
-    work: Workspace, source: Source, carried: Carried, notes: list[str]
+    work: Workspace, tables: list[str], source: Source, carried: Carried, notes: list[str]
 ) -> dict[str, str]:
-    """Check the vectors among the events' features, and find each number's decimal mark."""
-    decimals = {}
+    """Check the vectors among the features in `tables`, and find each number's decimal mark.
+
+    What is no number is emptied, so that a later `n/a` hides no earlier price.
+    """
+    decimals, rows = {}, f"({' UNION ALL '.join(f'FROM {table}' for table in tables)})"
     for key, (name, kind) in carried.items():
         if kind == "vector":
-            shortest, longest = work.row(f"SELECT min(len({key})), max(len({key})) FROM events")
+            shortest, longest = work.row(f"SELECT min(len({key})), max(len({key})) FROM {rows}")
             check_vector_lengths(shortest, longest, name, source)
         elif kind == "number":
-            sample = work.table(
-                f"SELECT * FROM (SELECT DISTINCT {key} FROM events WHERE {key} IS NOT NULL) "
-                f"ORDER BY hash({key}) LIMIT {_NUMBERS_SAMPLED}"
+            # Of the plain numbers, a sample is enough to show a decimal point.
+            plain = f"regexp_full_match({key}, '-?[0-9]{{1,99}}(\\.[0-9]+)?')"
+            distinct = f"SELECT DISTINCT {key} FROM {rows} WHERE"
+            found = work.table(
+                f"({distinct} NOT {plain}) UNION ALL "
+                f"(FROM ({distinct} {plain}) ORDER BY hash({key}) LIMIT {_NUMBERS_SAMPLED})"
             )
-            text = flat(sample[0]).cast(pa.string())
+            text = flat(found[0]).cast(pa.string())
             decimals[key] = decimal_of(text, name, source)
             unread = text.filter(read_numbers(text, decimals[key]).is_null())
             note_unread_numbers(unread, name, notes)
+            with work.using(unread=pa.table({"cell": unread})):
+                for table in tables if len(unread) else ():
+                    work.rows(f"UPDATE {table} SET {key} = NULL WHERE {key} IN (FROM unread)")
     return decimals

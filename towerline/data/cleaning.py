@@ -1,8 +1,11 @@
 """From `staged` to `events`: coding ids, and dropping, counting and judging unusable rows."""
 
+from collections.abc import Mapping
+
 import pyarrow as pa
 
 from towerline.config.data import DataSettings
+from towerline.data.dislikes import gather_reactions, set_dislikes_aside
 from towerline.data.entities import PRIME
 from towerline.data.outliers import STRAY, drop_stray_times, present
 from towerline.data.source import Source
@@ -24,10 +27,19 @@ _FAULTS = {
 
 
 def code_events(
-    work: Workspace, source: Source, schema: Schema, carried: Carried, **codes: pa.Table
-) -> None:
-    """Make `events`, with u and i (codes), t (time), w (weight) and pair (a hash of u and i)."""
-    rows = timed_rows(work, source, schema)
+    work: Workspace,
+    source: Source,
+    schema: Schema,
+    carried: Carried,
+    marks: Mapping[str, str],
+    **codes: pa.Table,
+) -> list[str]:
+    """Make `events`, with u and i (codes), t (time), w (weight) and pair (a hash of u and i).
+
+    `marks` is SQL for the columns that tell dislikes. Gives the columns that break ties in t.
+    """
+    rows, finer = timed_rows(work, source, schema)
+    more = [*carried, *finer, *(f"{sql} AS {name}" for name, sql in marks.items())]
     with work.using(kinds=_weights(work, schema.event_weights), **codes):
         work.rows("CREATE TABLE weights AS FROM kinds")
         work.rows(
@@ -35,13 +47,16 @@ def code_events(
             CREATE TABLE events AS SELECT
                 users.code AS u, items.code AS i, t, w, kind_code, rest,
                 (users.hash * items.hash % {PRIME})::INT AS pair,
-                if({" OR ".join(_FAULTS.values())}, origin, NULL) AS faulty, {", ".join(carried)}
+                if({" OR ".join(_FAULTS.values())}, origin, NULL) AS faulty, {", ".join(more)}
             FROM ({rows}) AS rows
             JOIN weights ON rows.kind IS NOT DISTINCT FROM weights.kind
             LEFT JOIN users ON user_id = users.written
             LEFT JOIN items ON item_id = items.written
             """
         )
+    if marks:  # The type of a dislike needs no weight.
+        work.rows("UPDATE events SET w = 0 WHERE w IS NULL AND (disliked OR quantity < 0)")
+    return finer
 
 
 def _weights(work: Workspace, weights: dict[str, float]) -> pa.Table:
@@ -111,12 +126,16 @@ def drop_surplus(
     work: Workspace, schema: Schema, carried: Carried, settings: DataSettings, notes: list[str]
 ) -> dict[str, int]:
     """Remove stray and old events, exact duplicates, and what is no sign of interest."""
-    dropped = {STRAY: drop_stray_times(work, notes)} if schema.timestamp else {}
+    row = ", ".join(["u", "i", "t", "kind_code", "rest", *carried])
+    dropped = set_dislikes_aside(work) if schema.dislike else {}
+    if schema.timestamp:
+        dropped[STRAY] = drop_stray_times(work, notes)
+    if schema.dislike:  # Before the window is cut, as what lies outside it still counts here.
+        gather_reactions(work, row if schema.clock != "none" else None)
     if settings.window_days:
         span = round(settings.window_days * DAY)
         dropped["before the window"] = work.delete(f"t <= {present(work) - span}")
     if schema.clock != "none":
-        row = ", ".join(["u", "i", "t", "kind_code", "rest", *carried])
         # Grouping by a hash alone is much lighter, and leaves few rows to compare in full.
         suspects = f"SELECT hash({row}) FROM events GROUP BY 1 HAVING count(*) > 1"
         dropped["exact duplicate"] = work.delete(

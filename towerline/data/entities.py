@@ -11,7 +11,6 @@ from towerline.data.ids import meant_ids
 from towerline.data.source import Source
 from towerline.data.values import flat
 from towerline.data.workspace import Workspace
-from towerline.errors import TowerlineError
 
 # Pairs are hashed by multiplying the hashes of their two ids, modulo this prime.
 PRIME = 2**31 - 1
@@ -75,19 +74,7 @@ class Entities:
                 "::BIGINT AS hash FROM spellings WHERE code IS NOT NULL"
             )
 
-    def check_matches(self, events: np.ndarray, most: float, notes: list[str]) -> None:
-        """Stop if too many of the `events` (a count for each code) find no row in the table."""
-        if self.source is None or self.table is None:
-            return
-        unmatched = events * self.table_rows.is_null().to_numpy(zero_copy_only=False)
-        share = unmatched.sum() / events.sum()
-        fault = f"{share:.1%} of the events find no row in {self.source.name}"
-        if share > most:
-            busiest = np.argsort(-unmatched, kind="stable")[: min(3, np.count_nonzero(unmatched))]
-            raise TowerlineError(
-                f"{fault}: column '{self.id_name}' has {self.ids.take(busiest).to_pylist()} in the "
-                f"events and {self.table[0][:3].to_pylist()} in the table. If that is as it should "
-                "be, raise data.max_unmatched_share"
-            )
-        if share:
-            notes.append(f"{fault}; their {self.side}s have empty features.")
+    @property
+    def in_table(self) -> np.ndarray:
+        """For each code, whether `table` has it."""
+        return self.table_rows.is_valid().to_numpy(zero_copy_only=False)

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,6 +22,7 @@ from towerline.schema import ITEM, SLICE, USER, Schema
 FORMAT_VERSION = 1
 MANIFEST, EVENTS, BEFORE_TEST = "log.json", "events.parquet", "before_test"
 TABLES = {USER: "users.parquet", ITEM: "items.parquet"}
+DISLIKES, OUTSIDE = "dislikes.parquet", "outside_catalogue.parquet"
 BATCH_ROWS = 1 << 17
 
 
@@ -36,7 +38,7 @@ class Manifest(BaseModel):
 class EventLog:
     """The folder that `ingest` wrote.
 
-    Events are sorted by user, slice, time and a hash of the user and item, so that nothing depends
+    Events are sorted by user, time, slice and a hash of the user and item, so that nothing depends
     on the order of the input's rows.
     """
 
@@ -64,6 +66,19 @@ class EventLog:
     def items(self) -> pd.DataFrame:
         """A row for each item, sorted by id: ITEM, then the features."""
         return self._open(TABLES[ITEM]).read().to_pandas()
+
+    def dislikes(self) -> pd.DataFrame:
+        """USER and ITEM, as text, of each dislike that stands: the item was not taken again."""
+        codes = dict.fromkeys(TABLES, pa.array([], pa.int32()))
+        stored = self._open(DISLIKES).read() if self.profile.dislikes else pa.table(codes)
+        return pa.table({name: self._ids[name].take(stored[name]) for name in TABLES}).to_pandas()
+
+    def in_catalogue(self) -> np.ndarray:
+        """For each of `item_ids`, whether lists may hold it: with an item table, if that has it."""
+        listed = np.ones(len(self._ids[ITEM]), bool)
+        if self.profile.outside_catalogue:
+            listed[self._open(OUTSIDE).read()[ITEM].to_numpy()] = False
+        return listed
 
     @cached_property
     def user_ids(self) -> pd.Index:

@@ -31,6 +31,12 @@ class Profile(BaseModel):
     """Epoch seconds, where the log has timestamps."""
     repeat_share: float
     """The share of events whose user had that item before, outlying users aside."""
+    visit_repeat_share: float | None = None
+    """The same with repeats within a day taken as one event, where users have several visits."""
+    dislikes: int = 0
+    """The pairs of a user and an item whose dislike stands."""
+    outside_catalogue: int = 0
+    """The items that the item table lacks, which are learnt from and never listed."""
     event_types: dict[str, int] = {}
     dropped: dict[str, int] = {}
     """Rows left out, by reason."""
@@ -39,6 +45,11 @@ class Profile(BaseModel):
     notes: list[str] = []
     fingerprint: str
     """Equal for logs with the same schema and content, whatever their row order and files."""
+
+    @property
+    def deciding_repeats(self) -> float:
+        """The share of repeats that decides whether lists may hold seen items."""
+        return self.repeat_share if self.visit_repeat_share is None else self.visit_repeat_share
 
 
 class Change(BaseModel):
@@ -76,6 +87,8 @@ def drift(profile: Profile, earlier: Profile) -> list[Change]:
 
 def _shares(profile: Profile) -> dict[str, float]:
     shares = {"share of repeats": profile.repeat_share}
+    if profile.outside_catalogue:
+        shares["share of items outside the catalogue"] = profile.outside_catalogue / profile.items
     for kind, count in profile.event_types.items():
         shares[f"share of '{kind}' events"] = count / sum(profile.event_types.values())
     for reason, count in profile.dropped.items():

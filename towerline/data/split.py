@@ -19,6 +19,7 @@ _METHODS: dict[Clock, Method] = {"time": "time", "order": "last", "none": "rando
 _LONGEST_SPAN = 14 * DAY
 _ENOUGH_EVENTS = 2_000
 _LEAST_SESSION_SHARE = 0.2
+_BY_TENTH = f"greatest(pair::BIGINT * 10 // {PRIME} - 7, {TRAIN})"
 
 
 class Split(BaseModel):
@@ -71,13 +72,22 @@ def split_events(work: Workspace, clock: Clock, settings: SplitSettings) -> Spli
             f"if({earlier} + {later} >= {TEST}, greatest({TEST} - ({later}), {TRAIN}), {TRAIN})"
         )
     elif split.method == "random":
-        by_tenth = f"greatest(pair::BIGINT * 10 // {PRIME} - 7, {TRAIN})"
-        slices = by_tenth if work.count(f"events WHERE {by_tenth} = {TRAIN}") else slices
+        slices = _BY_TENTH if work.count(f"events WHERE {_BY_TENTH} = {TRAIN}") else slices
     query = f"SELECT *, ({slices})::TINYINT AS slice FROM events"
     # Windows cost a sort each time that they are read.
     stored = f"CREATE TABLE sliced AS {query}; DROP TABLE events"
     work.rows(stored if split.method == "last" else f"CREATE VIEW sliced AS {query}")
     return split
+
+
+def falls_in_test(split: Split) -> str:
+    """SQL for whether a row `other`, which is no event, belongs with the test slice."""
+    if split.method == "last":
+        start = f"(SELECT min(t) FROM sliced WHERE slice = {TEST} AND sliced.u = other.u)"
+        return f"other.t >= {start}"
+    if split.method == "time":
+        return f"other.t >= {split.test_start}"
+    return f"{_BY_TENTH} = {TEST}" if split.method == "random" else "false"
 
 
 def _are_sessions(work: Workspace, validation_start: int, test_start: int) -> bool:

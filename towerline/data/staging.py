@@ -21,6 +21,11 @@ from towerline.schema import Schema
 Carried = Mapping[str, tuple[str, str]]
 
 
+def tested_columns(schema: Schema) -> dict[str, str]:
+    """The column of `staged` that holds each column named in a condition, as text."""
+    return {name: f"tested_{n}" for n, name in enumerate(schema.condition_columns)}
+
+
 def stage_events(
     work: Workspace, source: Source, schema: Schema, required: Required, carried: Carried
 ) -> int:
@@ -76,9 +81,20 @@ def _staged(
         "kind": staged_column(column(schema.event_type), "category", "event type"),
         **{key: staged_column(column(name), kind, name) for key, (name, kind) in carried.items()},
     }
+    if schema.timestamp and schema.order:
+        listed["step"] = staged_order(column(schema.order))
+    for name, key in tested_columns(schema).items():
+        listed[key] = _trimmed(column(name)).fill_null("")
+    compared = [schema.user_id, schema.item_id, schema.timestamp or schema.order, schema.event_type]
+    compared += [name for name, _ in carried.values()]
+    positions = {found[name] for name in compared if name in found}
     unlisted = {
-        spelling(name): pc.utf8_trim_whitespace(as_text(table[position]))
+        spelling(name): _trimmed(table[position])
         for position, name in enumerate(table.column_names)
-        if position not in found.values() and schema.clock != "none"
+        if position not in positions and schema.clock != "none"
     }
     return listed, unlisted
+
+
+def _trimmed(column: pa.Array) -> pa.Array:
+    return pc.utf8_trim_whitespace(as_text(column))

@@ -67,30 +67,63 @@ def _seconds(column: pa.Array) -> pa.Array:
     return pc.if_else(pc.less(seconds, _LATEST), seconds, float("inf"))
 
 
-def timed_rows(work: Workspace, source: Source, schema: Schema) -> str:
-    """A query for the rows of `staged` with their time `t`, which is NULL where unreadable."""
+def timed_rows(work: Workspace, source: Source, schema: Schema) -> tuple[str, list[str]]:
+    """A query for the rows of `staged` with their time `t`, which is NULL where unreadable.
+
+    With it come the names of its columns that order the rows of one second.
+    """
     rows = "SELECT *, rowid::INT AS origin, {} FROM staged"
     if schema.clock == "none":
-        return rows.format("0::BIGINT AS t")
-    if schema.clock == "order" and (position := _position(work)):
-        return rows.format(f"{position} AS t")
+        return rows.format("0::BIGINT AS t"), []
+    if schema.clock == "order" and (position := _position(work, "written")):
+        return rows.format(f"{position} AS t"), []
     seconds = _epoch_seconds(work, source, schema.timestamp or schema.order or "")
-    plausible = f"if(s BETWEEN {_EARLIEST} AND {_LATEST}, floor(s)::BIGINT, NULL)"
-    return f"SELECT *, {plausible} AS t FROM ({rows.format(f'{seconds} AS s')})"
+    columns = {"t": f"if(s BETWEEN {_EARLIEST} AND {_LATEST}, floor(s)::BIGINT, NULL)"}
+    if _may_have_fractions(work, seconds):
+        columns["fraction"] = "(s - floor(s))::FLOAT"
+    if schema.timestamp and schema.order:
+        columns["position"] = _position(work, "step") or _time_of_day(work, source, schema.order)
+    selected = ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
+    return f"SELECT *, {selected} FROM ({rows.format(f'{seconds} AS s')})", [*columns][1:]
 
 
-def _position(work: Workspace) -> str | None:
-    """SQL for an integer that orders rows as `written` does, if that holds numbers."""
-    number = "try_cast(replace(written, ',', '.') AS DOUBLE)"
+def _may_have_fractions(work: Workspace, seconds: str) -> bool:
+    # Reading text as times is slow, so only what has the digits of a fraction is read.
+    suspects = r"number IS NOT NULL OR regexp_matches(written, '[.,]\d+(\D[^.]*)?$|^\d{11}')"
+    found = f"FROM (FROM staged WHERE {suspects}) WHERE isfinite({seconds}) AND {seconds} % 1 != 0"
+    return bool(work.count(f"(SELECT 1 {found} LIMIT 1)"))
+
+
+def _position(work: Workspace, text: str) -> str | None:
+    """SQL for an integer that orders rows as the column `text` does, if that holds numbers."""
+    number = f"try_cast(replace({text}, ',', '.') AS DOUBLE)"
     filled, numbers, fractions = work.row(
-        f"SELECT count(nullif(written, '')), count({number}), countif({number} % 1 != 0) "
-        "FROM staged"
+        f"SELECT count(nullif({text}, '')), count({number}), countif({number} % 1 != 0) FROM staged"
     )
     if 2 * numbers < filled:
         return None
     if not fractions:
-        return "try_cast(written AS BIGINT)"
+        return f"try_cast(replace({text}, ',', '.') AS BIGINT)"
     return f"if(isfinite({number}), dense_rank() OVER (ORDER BY {number}), NULL)"
+
+
+def _time_of_day(work: Workspace, source: Source, name: str) -> str:
+    """SQL that orders rows by a `step` which holds times of day, or ISO dates with times."""
+    clocks = ["%I:%M:%S %p", "%I:%M %p"]
+    seconds = (
+        f"coalesce(epoch(try_strptime(step, {clocks})::TIME), epoch(try_cast(step AS TIMESTAMP)), "
+        "epoch(try_cast(step AS TIME)))"
+    )
+    filled, read, example = work.row(
+        f"SELECT count(*), count(s), min(step) FILTER (s IS NULL) "
+        f"FROM (SELECT step, {seconds} AS s FROM staged WHERE step != '')"
+    )
+    if 2 * read < filled:
+        raise TowerlineError(
+            f"{source.name}: column '{name}' is the order, which needs numbers or times, and has "
+            f"values such as {example[:40]!r}"
+        )
+    return seconds
 
 
 def _epoch_seconds(work: Workspace, source: Source, name: str) -> str:

@@ -10,15 +10,22 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from towerline.data.checking import Checked
+from towerline.data.dislikes import RETURNED_IN
 from towerline.data.entities import Entities
-from towerline.data.log import EVENTS, TABLES
+from towerline.data.log import DISLIKES, EVENTS, OUTSIDE, TABLES
 from towerline.data.measuring import count_event_types, digest, filled, measure_column
 from towerline.data.profile import ColumnProfile, Profile
+from towerline.data.repeats import RepeatCounter
 from towerline.data.split import TEST
 from towerline.data.values import ARROW_TYPES, flat
 from towerline.data.workspace import Workspace
-from towerline.robust import event_limit
-from towerline.schema import ITEM, SLICE, USER, WEIGHT, Schema
+from towerline.schema import ITEM, SLICE, TIME, USER, WEIGHT, Schema
+
+
+def events_in_view(schema: Schema, last_slice: int) -> str:
+    """SQL for the events of the view up to `last_slice`."""
+    kept = f" AND {RETURNED_IN} > {last_slice}" if schema.dislike else ""
+    return f"(FROM sliced WHERE slice <= {last_slice}{kept})"
 
 
 class ViewWriter:
@@ -29,22 +36,23 @@ class ViewWriter:
     ) -> None:
         self.work, self.folder, self.schema = work, folder, schema
         self.checked, self.last_slice = checked, last_slice
-        self.rows = f"(SELECT * FROM sliced WHERE slice <= {last_slice})"
+        self.rows = events_in_view(schema, last_slice)
         self.sizes = np.zeros(TEST + 1, np.int64)
         self.renumbered: dict[str, np.ndarray] = {}
         self.columns: dict[str, ColumnProfile] = {}
         self.digests: list[object] = [schema.meaning().model_dump_json()]
-        users = len(checked.sides[USER].ids)
-        self.events_by_user, self.items_by_user = np.zeros((2, users), np.int64)
-        self.open_pairs = np.empty(0, np.int64)
+        users, timed = len(checked.sides[USER].ids), bool(schema.timestamp)
+        self.repeats = RepeatCounter(users, work.count(self.rows), timed)
+        self.dislikes = self.outside_catalogue = 0
         self.file: pq.ParquetWriter | None = None
         folder.mkdir(parents=True, exist_ok=True)
 
     def write_table(self, key: str, first_slice: np.ndarray) -> None:
-        """Write the users or items that are in a given table or in this view's events."""
+        """Write the users or items in a given table, or in this view's events or dislikes."""
         side = self.checked.sides[key]
-        kept = side.table_rows.is_valid().to_numpy(zero_copy_only=False)
-        kept |= first_slice <= self.last_slice
+        kept = side.in_table | (first_slice <= self.last_slice)
+        if self.schema.dislike:
+            kept[self._dislikes()[key].to_numpy()] = True
         self.renumbered[key] = np.cumsum(kept, dtype=np.int32) - 1
         columns = self._latest_features(side, np.flatnonzero(kept)) if side.from_events else {}
         if side.table is not None:
@@ -61,17 +69,48 @@ class ViewWriter:
                 measured = measure_column(self.work, "written", column, kind)
                 self.columns[f"{side.side}.{name}"] = measured
 
+    def write_dislikes(self) -> None:
+        pairs = self._dislikes()
+        self.dislikes = len(pairs)
+        self._write_codes(DISLIKES, {k: self.renumbered[k][pairs[k].to_numpy()] for k in TABLES})
+
+    def write_catalogue(self) -> None:
+        """Write which items the item table lacks."""
+        codes = self.renumbered[ITEM]
+        outside = codes[(np.diff(codes, prepend=-1) > 0) & ~self.checked.sides[ITEM].in_table]
+        self.outside_catalogue = len(outside)
+        self._write_codes(OUTSIDE, {ITEM: outside})
+
+    def _dislikes(self) -> pa.Table:
+        return self.work.table(
+            f"SELECT u AS {USER}, i AS {ITEM} FROM dislikes "
+            f"WHERE last_slice = {self.last_slice} ORDER BY u, i"
+        )
+
+    def _write_codes(self, file: str, columns: dict[str, np.ndarray]) -> None:
+        if len(table := pa.table(columns)):
+            pq.write_table(table, self.folder / file)
+            with self.work.using(written=table):
+                self.digests.append((file, digest(self.work, "written", columns)))
+
     def _latest_features(self, side: Entities, codes: np.ndarray) -> dict[str, pa.Array]:
         """Features that the events carry: each id's most recent value that is not empty.
 
-        The value's hash breaks ties, so that the order of the rows never does.
+        The value's hash breaks ties, so that the order of the rows never does. A dislike's row
+        serves only where no event has a value.
         """
+        rows = f"FROM sliced WHERE slice <= {self.last_slice}"
+        if self.schema.dislike:
+            rows += (
+                f" UNION ALL BY NAME SELECT * REPLACE (t - {2**40} AS t) FROM dislike_rows "
+                f"WHERE slice <= {self.last_slice}"
+            )
         latest = ", ".join(
             f"arg_max({key}, t::HUGEINT * {2**64} + hash({key})) "
             f"FILTER ({filled(key, side.features[name])}) AS {key}"
             for key, name in side.from_events.items()
         )
-        found = self.work.table(f"SELECT {side.code} AS code, {latest} FROM {self.rows} GROUP BY 1")
+        found = self.work.table(f"SELECT {side.code} AS code, {latest} FROM ({rows}) GROUP BY 1")
         found = found.take(pc.index_in(pa.array(codes, pa.int32()), flat(found["code"])))
         return {
             name: self.checked.final(flat(found[key]), key)
@@ -81,12 +120,15 @@ class ViewWriter:
     def write_events(self, batch: pa.Table) -> None:
         if self.last_slice < TEST:
             batch = batch.filter(pc.less_equal(batch[SLICE], self.last_slice))
+        if self.schema.dislike:
+            batch = batch.filter(pc.greater(batch[RETURNED_IN], self.last_slice))
+            batch = batch.drop_columns(RETURNED_IN)
         if not len(batch):
             return
         users, items = (self.renumbered[key][batch[key].to_numpy()] for key in (USER, ITEM))
         batch = batch.set_column(0, USER, [users]).set_column(1, ITEM, [items])
         self.sizes += np.bincount(batch[SLICE].to_numpy(), minlength=TEST + 1)
-        self._count_pairs(users, items)
+        self.repeats.add(users, items, batch[TIME].to_numpy())
         if self.file is None:
             self.file = pq.ParquetWriter(
                 self.folder / EVENTS,
@@ -96,21 +138,11 @@ class ViewWriter:
             )
         self.file.write_table(batch)
 
-    def _count_pairs(self, users: np.ndarray, items: np.ndarray) -> None:
-        """Count each user's events and distinct items. The last user's events may go on."""
-        pairs = np.sort(np.concatenate([self.open_pairs, users.astype(np.int64) << 32 | items]))
-        pairs = pairs[np.concatenate([[True], pairs[1:] != pairs[:-1]])]
-        present = slice(pairs[0] >> 32, users[-1] + 1)
-        self.events_by_user[present] += np.bincount(users - present.start)
-        self.items_by_user[present] = np.bincount((pairs >> 32) - present.start)
-        self.open_pairs = pairs[pairs >> 32 == users[-1]]
-
     def finish(self) -> Profile:
         assert self.file is not None, "training is never empty"
         self.file.close()
         self._measure_events()
         events = int(self.sizes.sum())
-        ordinary = self.events_by_user <= event_limit(self.events_by_user)
         first = last = None
         if self.schema.timestamp:
             first, last = self.work.row(f"SELECT min(t), max(t) FROM {self.rows}")
@@ -121,8 +153,10 @@ class ViewWriter:
             items=self.renumbered[ITEM][-1] + 1,
             first_time=first,
             last_time=last,
-            repeat_share=1
-            - self.items_by_user[ordinary].sum() / self.events_by_user[ordinary].sum(),
+            repeat_share=self.repeats.share(),
+            visit_repeat_share=self.repeats.share_across_visits(),
+            dislikes=self.dislikes,
+            outside_catalogue=self.outside_catalogue,
             event_types=count_event_types(self.work, self.rows),
             columns=self.columns,
             fingerprint=hashlib.sha256(repr(self.digests).encode()).hexdigest()[:32],

@@ -8,12 +8,16 @@ import pyarrow as pa
 
 from towerline.config import Settings
 from towerline.data.checking import Checked
+from towerline.data.dislikes import RETURNED, RETURNED_IN, settle_dislikes
 from towerline.data.entities import Entities
 from towerline.data.log import BATCH_ROWS, BEFORE_TEST, FORMAT_VERSION, MANIFEST, Manifest
-from towerline.data.split import TEST, VALIDATION, Split, split_events
+from towerline.data.matching import check_matches
+from towerline.data.profile import Profile
+from towerline.data.split import TEST, TRAIN, VALIDATION, Split, split_events
 from towerline.data.values import ARROW_TYPES
-from towerline.data.view import ViewWriter
+from towerline.data.view import ViewWriter, events_in_view
 from towerline.data.workspace import Workspace
+from towerline.errors import TowerlineError
 from towerline.formats import write_record
 from towerline.schema import ITEM, SLICE, TIME, USER, WEIGHT, Schema
 
@@ -27,22 +31,41 @@ def write_log(
 ) -> None:
     ties = ", ".join(["pair", "i", "w", *checked.context])
     split = split_events(work, schema.clock, settings.split)
-    first_slices = {}
+    if schema.dislike:
+        _settle_returns(work, schema, checked, split)
+    has_catalogue = checked.sides[ITEM].table is not None and settings.data.catalogue == "table"
+    first_slices, most = {}, settings.data.max_unmatched_share
     for key, side in checked.sides.items():
         first_slices[key], events = _appearances(work, side)
-        side.check_matches(events, settings.data.max_unmatched_share, checked.notes)
+        is_catalogue = has_catalogue and key == ITEM
+        check_matches(work, side, events, most, checked.notes, is_catalogue=is_catalogue)
 
     (folder / MANIFEST).unlink(missing_ok=True)
     views = [ViewWriter(work, folder, schema, checked, TEST)]
-    if work.count(f"sliced WHERE slice = {TEST}"):
+    if work.count(f"{views[0].rows} WHERE slice = {TEST}"):
         views.insert(0, ViewWriter(work, folder / BEFORE_TEST, schema, checked, VALIDATION))
     for view in views:
         for key, first_slice in first_slices.items():
             view.write_table(key, first_slice)
-    # In a split by time, the time settles the slice.
-    order = "u, t" if split.method == "time" else "u, slice, t"
+        if schema.dislike:
+            view.write_dislikes()
+        if has_catalogue:
+            view.write_catalogue()
+    # Only in a random split does the time not settle the slice.
+    order = "u, t, slice" if split.method == "random" else "u, t"
     _write_events(work, views, checked, f"{order}, {ties}")
     _write_manifests(views, schema, checked, split, settings)
+
+
+def _settle_returns(work: Workspace, schema: Schema, checked: Checked, split: Split) -> None:
+    settle_dislikes(work, split)
+    if returned := work.count(f"sliced WHERE {RETURNED_IN} <= {TEST}"):
+        checked.dropped[RETURNED] = returned
+    if not work.count(f"{events_in_view(schema, TEST)} WHERE slice = {TRAIN}"):
+        raise TowerlineError(
+            f"the schema's dislike {list(schema.dislike)} leaves no rows to learn from: every "
+            "purchase of the training slice was returned in full"
+        )
 
 
 def _appearances(work: Workspace, side: Entities) -> tuple[np.ndarray, np.ndarray]:
@@ -55,11 +78,12 @@ def _appearances(work: Workspace, side: Entities) -> tuple[np.ndarray, np.ndarra
 
 
 def _write_events(work: Workspace, views: list[ViewWriter], checked: Checked, order: str) -> None:
-    selected = ", ".join([*_OWN_COLUMNS.values(), *checked.context])
+    own = _OWN_COLUMNS | ({RETURNED_IN: RETURNED_IN} if views[0].schema.dislike else {})
+    selected = ", ".join([*own.values(), *checked.context])
     query = work.connection.sql(f"SELECT {selected} FROM sliced ORDER BY {order}")
     with query.to_arrow_reader(BATCH_ROWS) as batches, ThreadPoolExecutor(2) as threads:
         for batch in batches:
-            columns = {name: batch[key] for name, key in _OWN_COLUMNS.items()}
+            columns = {name: batch[key] for name, key in own.items()}
             for key, (name, kind) in checked.context.items():
                 columns[name] = checked.final(batch[key], key).cast(ARROW_TYPES[kind])
             for writing in [threads.submit(view.write_events, pa.table(columns)) for view in views]:
@@ -71,9 +95,27 @@ def _write_manifests(
 ) -> None:
     profiles = [view.finish() for view in views]
     whole = profiles[-1]
-    whole.rows, whole.dropped, whole.notes = checked.rows, checked.dropped, checked.notes
-    seen = settings.seen or ("allow" if profiles[0].repeat_share >= _REPEAT_SHARE else "exclude")
+    whole.rows, whole.dropped = checked.rows, checked.dropped
+    whole.notes = [*checked.notes, *_notes_on(whole, checked)]
+    seen = settings.seen or (
+        "allow" if profiles[0].deciding_repeats >= _REPEAT_SHARE else "exclude"
+    )
     for view, profile in zip(views, profiles, strict=True):
         sized = split.model_copy(update={"sizes": view.sizes.tolist()})
         manifest = Manifest(columns=schema, profile=profile, split=sized, seen=seen)
         write_record(view.folder / MANIFEST, FORMAT_VERSION, manifest.model_dump(mode="json"))
+
+
+def _notes_on(profile: Profile, checked: Checked) -> list[str]:
+    notes = []
+    if profile.dislikes:
+        notes.append(
+            f"{profile.dislikes:,} dislikes stand: each keeps an item from a user's lists."
+        )
+    if profile.outside_catalogue and (table := checked.sides[ITEM].source):
+        notes.append(
+            f"{profile.outside_catalogue:,} of {profile.items:,} items are not in {table.name}: "
+            "they are learnt from and never listed. If that table is not the whole catalogue, set "
+            "data.catalogue=all."
+        )
+    return notes

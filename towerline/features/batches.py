@@ -56,7 +56,7 @@ class Events:
     item_features: FeatureRows
     clock: str
     learnt: np.ndarray | None = None
-    """For each user, how many of their first events the model has been trained on already."""
+    """For each event, whether the model has been trained on it already."""
 
 
 class TrainingBatches:
@@ -138,14 +138,14 @@ class TrainingBatches:
                 "item_features": bags(events.item_features.take(negatives), "negative", sized),
                 "log_probability": log_probability.astype(np.float32),
             },
-            "weight": self._weights(positions.users, targets) * real,
+            "weight": self._weights(targets) * real,
         }
 
-    def _weights(self, users: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    def _weights(self, targets: np.ndarray) -> np.ndarray:
         histories, learnt = self._events.histories, self._events.learnt
         weights = histories.weights[targets]
         if learnt is not None:
-            weights[targets >= histories.offsets[users] + learnt[users]] *= NEW_EVENT_WEIGHT
+            weights[~learnt[targets]] *= NEW_EVENT_WEIGHT
         return weights
 
     def _targets(self, positions: Positions, rng: np.random.Generator) -> np.ndarray:

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from towerline.data import ITEM, SLICE, USER, EventLog
 from towerline.features.batches import Events, Layout, TrainingBatches
 
 if TYPE_CHECKING:
     import tensorflow as tf
-
-    from towerline.data import EventLog
 
 DEFAULT_LAYOUT = Layout()
 
@@ -18,7 +19,7 @@ class TfDatasetGenerator:
 
     def make_batches(
         self: Any,
-        log: "EventLog",
+        log: EventLog,
         layout: Layout = DEFAULT_LAYOUT,
         slices: Sequence[int] | None = None,
         learnt: Sequence[int] | None = None,
@@ -30,12 +31,24 @@ class TfDatasetGenerator:
             self.user_features_,
             self.item_features_,
             self.schema.clock,
-            self.transform(log, learnt).lengths if learnt else None,
+            self._in_slices(log, slices, learnt) if learnt else None,
         )
         return TrainingBatches(events, layout)
 
+    def _in_slices(
+        self: Any, log: EventLog, slices: Sequence[int] | None, chosen: Sequence[int]
+    ) -> np.ndarray:
+        """For each event that `transform` keeps of `slices`, whether it is in a `chosen` one."""
+        known_user = self.user_codes(log.user_ids) >= 0
+        known_item = self.item_codes(log.item_ids) >= 0
+        parts = []
+        for batch in log.batches([USER, ITEM, SLICE], slices):
+            known = known_user[batch[USER].indices] & known_item[batch[ITEM].indices]
+            parts.append(np.isin(batch[SLICE].to_numpy()[known], chosen))
+        return np.concatenate(parts)
+
     def make_dataset(
-        self, source: "EventLog | TrainingBatches", numbers: range | None = None
+        self, source: EventLog | TrainingBatches, numbers: range | None = None
     ) -> "tf.data.Dataset":
         """The batches with these `numbers`, or else one epoch, built ahead of the step.
 
