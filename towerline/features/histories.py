@@ -11,6 +11,7 @@ from scipy import sparse
 
 from towerline.features import ragged
 from towerline.features.rows import FeatureRows
+from towerline.robust import clock_of, event_limit
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,6 +34,16 @@ class Histories:
     @property
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets)
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The row of each event."""
+        return ragged.row_of_each(self.offsets)
+
+    @property
+    def now(self) -> int:
+        """The time of about the newest event."""
+        return clock_of(self.times[self.offsets[1:][self.lengths > 0] - 1])
 
     @classmethod
     def from_lists(
@@ -93,9 +104,26 @@ class Histories:
         offsets, events = ragged.spans(starts, stops)
         return type(self)(offsets, self.items[events], self.times[events], self.weights[events])
 
+    def where(self, kept: np.ndarray) -> Self:
+        """The same rows, with only the events of a mask."""
+        offsets = ragged.offsets_of(kept)[self.offsets]
+        return type(self)(offsets, self.items[kept], self.times[kept], self.weights[kept])
+
+    def at_last_time(self) -> np.ndarray:
+        """bool[events]: whether each is the last of its row, or ties with it."""
+        return self.times == self.times[self.offsets[self.rows + 1] - 1]
+
+    def continued(self, fresh: "Histories", now: int, gap: int) -> Self:
+        """Each row followed by its fresh events. Those bring no times, and get them `gap` apart."""
+        start, stored = np.full(len(self), now), self.lengths > 0
+        start[stored] = np.maximum(now, self.times[self.offsets[1:][stored] - 1])
+        rows = fresh.rows
+        places = np.arange(1, len(rows) + 1) - fresh.offsets[rows]
+        return self.followed_by(replace(fresh, times=start[rows] + gap * places))
+
     def followed_by(self, later: "Histories") -> Self:
         """Each row with the same row of `later` appended."""
-        rows = np.concatenate([ragged.row_of_each(part.offsets) for part in (self, later)])
+        rows = np.concatenate([self.rows, later.rows])
         order = np.argsort(rows, kind="stable")
         return type(self)(
             self.offsets + later.offsets,
@@ -110,6 +138,13 @@ class Histories:
         edges = np.unique([0, *cuts, len(self)])
         for first, stop in zip(edges[:-1], edges[1:], strict=True):  # noqa: RUF007
             yield self.take(np.arange(first, stop))
+
+    def ordinary_blocks(self) -> Iterator[Self]:
+        """`blocks`, less the events of outlying users such as bots."""
+        limit = event_limit(self.lengths)
+        for block in self.blocks():
+            outlying = block.lengths > limit
+            yield block.where(~outlying[block.rows]) if outlying.any() else block
 
     def item_counts(self, n_items: int) -> np.ndarray:
         counts = (np.bincount(block.items, minlength=n_items) for block in self.blocks())

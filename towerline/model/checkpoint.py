@@ -21,17 +21,25 @@ class Checkpoint:
     file: Path
     on_save: Callable[[Path], None] = lambda file: None
 
-    def save(self, job: str, variables: Sequence[tf.Variable], progress: dict[str, Any]) -> None:
+    def save(
+        self,
+        job: str,
+        variables: Sequence[tf.Variable],
+        best_weights: Sequence[np.ndarray],
+        progress: dict[str, Any],
+    ) -> None:
         self.file.parent.mkdir(parents=True, exist_ok=True)
         partial = self.file.with_name(self.file.name + ".partial")
         with partial.open("wb") as file:
             arrays = [variable.numpy() for variable in variables]
-            np.savez(file, *arrays, job=job, progress=json.dumps(progress))
+            np.savez(file, *arrays, *best_weights, job=job, progress=json.dumps(progress))
         partial.replace(self.file)
         self.on_save(self.file)
 
-    def restore(self, job: str, variables: Sequence[tf.Variable]) -> dict[str, Any] | None:
-        """The saved progress, or None where there is no whole checkpoint of this very job."""
+    def restore(
+        self, job: str, variables: Sequence[tf.Variable]
+    ) -> tuple[dict[str, Any], list[np.ndarray]] | None:
+        """The progress and the best weights, or None without a whole checkpoint of this job."""
         if not zipfile.is_zipfile(self.file):
             return None
         with np.load(self.file) as saved:
@@ -40,4 +48,6 @@ class Checkpoint:
                 return None
             for number, variable in enumerate(variables):
                 variable.assign(saved[f"arr_{number}"])
-            return json.loads(saved["progress"].item())
+            arrays = sum(name.startswith("arr_") for name in saved)
+            best_weights = [saved[f"arr_{number}"] for number in range(len(variables), arrays)]
+            return json.loads(saved["progress"].item()), best_weights

@@ -11,6 +11,7 @@ from towerline.data import TRAIN, EventLog
 from towerline.features import Histories
 from towerline.features.batches import Layout, TrainingBatches
 from towerline.features.cooccurrence import neighbourhoods
+from towerline.metrics import main_question
 from towerline.model import devices, weights
 from towerline.model.checkpoint import Checkpoint
 from towerline.model.plan import Plan, Statistics, make_plan
@@ -50,12 +51,16 @@ def learn(
     started, extractor, settings = time.monotonic(), model.extractor, model.settings
     histories = extractor.transform(log, [TRAIN])
     statistics = Statistics.of(histories, len(extractor.item_ids_))
-    plan = make_plan(statistics, extractor.schema, settings, span_of(log))
+    # In a session the very next event is asked for, and not the visits of the coming days.
+    lookahead = None if log.split.sessions else span_of(log)
+    plan = make_plan(statistics, extractor.schema, settings, lookahead)
     if start_from and not _can_go_on(start_from, model, plan):
         logger.info("the earlier model has another schema or size; training from scratch")
         start_from = None
     _prepare(model, plan, histories, start_from)
-    held_out = HeldOut.of(extractor, log, VALIDATION_USERS, settings.seed)
+    held_out = HeldOut.of(
+        extractor, log, main_question(log.split.sessions), VALIDATION_USERS, settings.seed
+    )
     job = Job(
         batches_for(model, log, [TRAIN]),
         max(1, plan.epochs * WARM_EPOCHS) if start_from else plan.epochs,
@@ -92,7 +97,7 @@ def refresh(
 def _can_go_on(old: "Recommender", new: "Recommender", plan: Plan) -> bool:
     sizes = {"dim", "hidden_dims", "attention_layers", "use_ids", "use_user_ids", "use_history"}
     before, now = (each.architecture.model_dump(include=sizes) for each in (old.plan, plan))
-    return before == now and old.extractor.schema == new.extractor.schema
+    return before == now and old.extractor.schema.meaning() == new.extractor.schema.meaning()
 
 
 def _prepare(
@@ -141,7 +146,7 @@ def _identity(model: "Recommender", log: EventLog, start_from: "Recommender | No
         log.profile.fingerprint,
         log.split.model_dump_json(),
         log.seen,
-        model.extractor.schema.model_dump_json(),
+        model.extractor.schema.meaning().model_dump_json(),
         model.settings.model_dump_json(include={"seed", "features", "model", "training"}),
         devices.strategy().num_replicas_in_sync,
         start_from and start_from.temperature,

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from towerline.config import Settings
 from towerline.features import Histories
 from towerline.model import devices
+from towerline.robust import event_limit
 from towerline.schema import Schema
 
 USER_ID_EVENTS = 50
@@ -58,7 +59,8 @@ class Plan(BaseModel, frozen=True):
     spectral_start: bool
     """Item ids start from co-occurrence, not noise. Long training on sequences overfits by it."""
     latest_events: int | None = None
-    """With no time for a whole pass, only this many of each user's events are trained on."""
+    """Only this many of each user's events are trained on: a bot counts as one heavy user, and a
+    short time budget goes to the newest events."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,8 @@ class Statistics:
 def make_plan(data: Statistics, schema: Schema, settings: Settings, span: int | None) -> Plan:
     """docs/model.md has these rules as a table."""
     model, training, ordered = settings.model, settings.training, schema.clock != "none"
+    limit = event_limit(data.lengths)
+    data = replace(data, lengths=data.lengths.clip(0, limit))
     affordable = _events_within(training.time_budget)
     hurried = data.events * HURRIED_EPOCHS > affordable
     shallow = hurried and affordable < HIDDEN_EVENTS and model.use_ids
@@ -128,7 +132,7 @@ def make_plan(data: Statistics, schema: Schema, settings: Settings, span: int | 
         spectral_start=hurried or not ordered,
         latest_events=max(data.length_within(affordable), architecture.history_length)
         if ordered and affordable < data.events
-        else None,
+        else limit,
     )
 
 

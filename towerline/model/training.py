@@ -52,13 +52,13 @@ class Trainer:
             total_steps=math.ceil(job.epochs * self._per_epoch),
             total_checks=min(math.ceil(2 * job.epochs), MOST_CHECKS),
         )
-        self.progress = Progress(**saved) if saved else fresh
+        self.progress = Progress(**saved[0]) if saved else fresh
+        self._best_weights = saved[1] if saved else []
         if saved:
             logger.info("resuming from the checkpoint at step %d", self.progress.step)
         self._started = job.started - self.progress.seconds
         self._saved_at = self._logged_at = time.monotonic()
         self._first_report: tuple[int, float] | None = None
-        self._best_weights: list[np.ndarray] = []
         self._check_seconds = 0.0
         self._last_step_in_budget = math.inf
 
@@ -157,5 +157,6 @@ class Trainer:
         job, pause = self._job, self._recommender.settings.training.checkpoint_seconds
         due = time.monotonic() - self._saved_at >= pause and not self.progress.finished
         if job.checkpoint and due and devices.is_chief():
-            job.checkpoint.save(job.identity, self._state, self.progress.model_dump())
+            progress = self.progress.model_dump()
+            job.checkpoint.save(job.identity, self._state, self._best_weights, progress)
             self._saved_at = time.monotonic()

@@ -1,4 +1,4 @@
-"""The validation events of a sample of users, and how well the towers rank them."""
+"""The validation events of a sample of users as questions, and how well the towers answer them."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
@@ -9,7 +9,7 @@ from scipy import sparse
 
 from towerline.data import VALIDATION, EventLog
 from towerline.features import FeatureExtractor, Histories, Queries
-from towerline.metrics import ranking_metrics
+from towerline.metrics import FIRST_VISIT, NEXT_EVENT, Question, ranking_metrics
 
 if TYPE_CHECKING:
     from towerline.model.recommender import Recommender
@@ -18,6 +18,7 @@ DAY = 86_400
 K = 10
 # Finding the top K unseen items of heavy users exactly would slow the search for everyone.
 SEARCH_DEPTH = 256
+LONGEST_WAIT_IN_A_VISIT = 1_800
 
 
 def span_of(log: EventLog) -> int | None:
@@ -26,6 +27,17 @@ def span_of(log: EventLog) -> int | None:
         return None
     start, stop = log.split.validation_start, log.split.test_start
     return max(int(stop - start), 1) if start is not None and stop is not None else 14 * DAY
+
+
+def usual_gap(histories: Histories, clock: str) -> int:
+    """The median wait between two events of one visit: 0 for baskets, and 1 for an `order`."""
+    if clock != "time":
+        return int(clock == "order")
+    counts = np.zeros(LONGEST_WAIT_IN_A_VISIT, np.int64)
+    for block in histories.ordinary_blocks():
+        waits = np.diff(block.times)[np.diff(block.rows) == 0]
+        counts += np.bincount(waits[(waits >= 0) & (waits < len(counts))], minlength=len(counts))
+    return int(np.searchsorted(counts.cumsum(), counts.sum() / 2))
 
 
 @dataclass(frozen=True)
@@ -41,25 +53,33 @@ class HeldOut:
         cls,
         extractor: FeatureExtractor,
         log: EventLog,
+        question: Question,
         max_users: int,
         seed: int,
         of_slice: int = VALIDATION,
     ) -> Self:
         past, later = (extractor.transform(log, each) for each in (range(of_slice), [of_slice]))
         n_items, exclude_seen = len(extractor.item_ids_), log.seen == "exclude"
-        users = np.flatnonzero((later.lengths > 0) & (past.lengths > 0))
-        users = np.sort(np.random.default_rng(seed).permutation(users)[:max_users])
-        wanted = later.take(users).matrix(n_items)
+        # With neither events nor features, nothing could have told of an item.
+        known = (past.item_counts(n_items) > 0) | bool(extractor.schema.item_features)
+        if question == NEXT_EVENT:
+            askable = later.where(~later.at_last_time()).lengths > 0
+        else:
+            askable = (later.lengths > 0) & ((past.lengths == 0) == (question == FIRST_VISIT))
+        users = np.random.default_rng(seed).permutation(np.flatnonzero(askable))
+        users = np.sort(users[:max_users])
+        histories, later = past.take(users), later.take(users)
+        if question == NEXT_EVENT:
+            last, gap = later.at_last_time(), usual_gap(past, log.schema.clock)
+            histories = histories.continued(later.where(~last & known[later.items]), past.now, gap)
+            later = later.where(last & (histories.lengths > 0)[later.rows])
+        wanted = later.where(known[later.items]).matrix(n_items)
         if exclude_seen:
-            wanted = wanted - wanted.multiply(past.take(users).matrix(n_items) > 0)
-        if not extractor.schema.item_features:
-            # With neither events nor features, nothing could have told of an item.
-            wanted = wanted.multiply(past.item_counts(n_items) > 0).tocsr()
-            wanted.eliminate_zeros()
-        any_wanted = np.diff(wanted.indptr) > 0
-        users = users[any_wanted]
-        queries = Queries(users, extractor.user_features_.take(users), past.take(users))
-        return cls(past, queries, wanted[any_wanted].sorted_indices(), exclude_seen)
+            wanted = wanted - wanted.multiply(histories.matrix(n_items) > 0)
+        rows = np.flatnonzero(np.diff(wanted.indptr))
+        users = users[rows]
+        queries = Queries(users, extractor.user_features_.take(users), histories.take(rows))
+        return cls(past, queries, wanted[rows].sorted_indices(), exclude_seen)
 
     def ndcg(self, recommender: "Recommender") -> np.ndarray:
         """Each user's NDCG@10 over the whole catalogue."""

@@ -39,7 +39,9 @@ def _unindexed(
     extractor = recommender.extractor
     schema: Schema = extractor.schema
     users, items = log.users(), log.items()
-    if schema != log.schema:  # An older model reads today's columns by its own schema.
+    if (
+        schema.meaning() != log.schema.meaning()
+    ):  # An older model reads today's columns by its own schema.
         users = typed_table(users, schema.user_features).assign(**{USER: users[USER]})
         items = typed_table(items, schema.item_features).assign(**{ITEM: items[ITEM]})
     user_ids, added_users = _extended(extractor.user_ids_, users, USER)
@@ -52,7 +54,8 @@ def _unindexed(
     trend = scoring.item_bias
     grid = Grid.spanning(scoring.tower_weight, max(np.abs(trend).max(), abs(scoring.new_item_bias)))
     personal = histories.lengths > 0
-    personal[codes_of(user_ids, users[USER])] |= has_values(users, schema.user_features)
+    if terms.cold_start == "towers":
+        personal[codes_of(user_ids, users[USER])] |= has_values(users, schema.user_features)
 
     parts = Parts(
         Manifest(

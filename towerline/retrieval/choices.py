@@ -38,9 +38,12 @@ class Choices:
         histories: Histories,
         wanted: sparse.csr_matrix,
         exclude_seen: bool,
+        within_visit: bool = False,
     ) -> "Choices":
         n_users, n_items = wanted.shape
-        own, repeat = repeat_signals(histories, scoring.signals, scoring.now, scoring.terms.span)
+        own, repeat = repeat_signals(
+            histories, scoring.signals, scoring.now, scoring.terms.span, within_visit
+        )
         own_keys, wanted_keys = _keys_of(own), _keys_of(wanted)
         first_keys = np.arange(n_users)[:, None] * n_items
         half = scoring.tower_weight / 2
@@ -85,14 +88,12 @@ class Choices:
 
     def terms_from(self, weights: np.ndarray, start: Terms) -> Terms:
         towers, *rest = weights.tolist()
-        return Terms(
-            towers=max(towers, 0),
-            trend=dict(zip(self.trend, rest, strict=False)),
-            repeat=dict(zip(self.repeat, rest[len(self.trend) :], strict=True)),
-            span=start.span,
-            personal_only=start.personal_only,
-            origin="fitted",
-        )
+        fitted = {
+            "towers": max(towers, 0),
+            "trend": dict(zip(self.trend, rest, strict=False)),
+            "repeat": dict(zip(self.repeat, rest[len(self.trend) :], strict=True)),
+        }
+        return start.model_copy(update=fitted | {"origin": "fitted"})
 
     def best(self, weights: np.ndarray, k: int) -> np.ndarray:
         """[users, k]: the places of each user's best choices, padded with -1.
@@ -134,8 +135,11 @@ def _keys_of(matrix: sparse.csr_matrix) -> np.ndarray:
     return ragged.row_of_each(matrix.indptr) * matrix.shape[1] + matrix.indices
 
 
-def most_likely_weights(choices: Choices, start: np.ndarray) -> np.ndarray:
-    """Newton's method on a softmax over each user's choices. Users count equally, as in recall."""
+def most_likely_weights(choices: Choices, start: np.ndarray, fixed: int = 0) -> np.ndarray:
+    """Newton's method on a softmax over each user's choices. Users count equally, as in recall.
+
+    The first `fixed` weights stay as they are in `start`.
+    """
     firsts, users = choices.offsets[:-1], ragged.row_of_each(choices.offsets)
     share = (choices.is_wanted / np.add.reduceat(choices.is_wanted, firsts)[users]).astype("f")
     signals, observed = choices.signals, choices.signals @ share
@@ -156,7 +160,7 @@ def most_likely_weights(choices: Choices, start: np.ndarray) -> np.ndarray:
         means = np.add.reduceat(weighted, firsts, axis=1).astype(np.float64)
         gradient = means.sum(axis=1) - observed + RIDGE * (weights - start)
         hessian = weighted @ signals.T - means @ means.T + RIDGE * np.eye(len(weights))
-        step = np.linalg.solve(hessian, gradient)
+        step = np.pad(np.linalg.solve(hessian[fixed:, fixed:], gradient[fixed:]), (fixed, 0))
         if gradient @ step < 0.01:
             break
         for size in 0.5 ** np.arange(12):

@@ -29,7 +29,7 @@ from towerline.schema import ITEM, USER, Schema
 if TYPE_CHECKING:
     from towerline.model import Recommender
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "retriever.json"
 _UNFINISHED = "unfinished"  # Lets a retry replace what a failed save left.
 _FOLDERS = ("users", "items", "index", "own_items", "histories", "scoring", "recommender")

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from towerline.features import Histories
 from towerline.retrieval.filters import Filter, Masks
 from towerline.retrieval.grid import Grid
 from towerline.retrieval.index import Index
@@ -35,6 +36,7 @@ class Ranker:
         only: Filter,
         features: pd.DataFrame | None,
         context: pd.DataFrame | None,
+        fresh: Histories | None,
     ) -> Ranking:
         schema, allowed = self._parts.manifest.columns, self._masks.of(only)
         novel = np.zeros(len(users), bool)
@@ -42,10 +44,16 @@ class Ranker:
             novel |= has_values(features, schema.user_features) & (users < 0)
         if context is not None:
             novel |= has_values(context, schema.context)
+        if novel.any():
+            novel &= self._towers.can_rank(users)
+        if fresh is not None:
+            novel |= fresh.lengths > 0
         encoded = [self._stored(users, ~novel)]
         if novel.any():
-            frames = (None if frame is None else frame[novel] for frame in (features, context))
-            encoded.append((np.flatnonzero(novel), *self._towers.encode(users[novel], *frames)))
+            features, context = (None if f is None else f[novel] for f in (features, context))
+            rows = np.flatnonzero(novel)
+            events = None if fresh is None else fresh.take(rows)
+            encoded.append((rows, *self._towers.encode(users[rows], features, context, events)))
         return self._search(len(users), encoded, k, only, allowed)
 
     def queries(self, queries: Sequence[Query], k: int, only: Filter) -> Ranking:

@@ -107,15 +107,17 @@ class Retriever:
         *,
         context: pd.DataFrame | None = None,
         features: pd.DataFrame | None = None,
+        fresh: Histories | None = None,
         only: Filter = _EVERYTHING,
     ) -> Ranking:
         """Lists for many users, as arrays of codes.
 
-        `context` and `features` have a row for each of `users`; `features` count only for those
-        whom the model does not know.
+        `context`, `features` and `fresh` have a row for each of `users`. `features` count only for
+        those whom the model does not know. `fresh` holds fresh events, as item codes.
         """
         codes = codes_of(self.user_ids, users)
-        return self._ranker.users(codes, self._clipped(k), only, features, context).padded(k)
+        ranking = self._ranker.users(codes, self._clipped(k), only, features, context, fresh)
+        return ranking.padded(k)
 
     def neighbours(self, items: Any, k: int, only: Filter = _EVERYTHING) -> Ranking:
         """`similar`, by item codes."""

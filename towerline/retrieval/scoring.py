@@ -3,14 +3,14 @@
 import json
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel
 from scipy import sparse
 
 from towerline.features import Histories, Queries, ragged
-from towerline.retrieval.signals import item_signals, repeat_signals
+from towerline.retrieval.signals import WITHIN_VISIT, item_signals, repeat_signals
 
 if TYPE_CHECKING:
     from towerline.model import Recommender
@@ -25,6 +25,12 @@ class Terms(BaseModel, frozen=True):
     towers: float = 1.0
     trend: dict[str, float] = {}
     repeat: dict[str, float] = {}
+    fresh_repeat: dict[str, float] | None = None
+    """In place of `repeat` for a query with fresh events, which asks for the next event."""
+    fresh_gap: int = 0
+    """With timestamps, the seconds that are taken to pass between two fresh events."""
+    cold_start: Literal["towers", "popularity"] = "towers"
+    """What ranks for a user who has features or context, and no event."""
     span: int | None = None
     """The seconds ahead that lists are meant for, where events have timestamps."""
     personal_only: bool = False
@@ -44,7 +50,7 @@ class Scoring:
 
     @classmethod
     def of(cls, terms: Terms, histories: Histories, n_items: int) -> Self:
-        now = int(histories.times.max()) if len(histories.times) else 0
+        now = histories.now
         return cls(terms, now, item_signals(histories, n_items, now, terms.span))
 
     @property
@@ -87,13 +93,26 @@ class Scoring:
         return products - self.favour[items]
 
     def repeat_bonus(
-        self, histories: Histories, user_vectors: np.ndarray, item_vectors: np.ndarray
+        self,
+        histories: Histories,
+        user_vectors: np.ndarray,
+        item_vectors: np.ndarray,
+        is_fresh: np.ndarray | None = None,
     ) -> sparse.csr_matrix:
-        """What to add to the score of each row's own items."""
-        own, signals = repeat_signals(histories, self.signals, self.now, self.terms.span)
-        if self.terms.repeat.get("affinity"):
+        """What to add to the score of each row's own items. `is_fresh` is a mask over the rows."""
+        stored, fresh = self.terms.repeat, self.terms.fresh_repeat
+        if is_fresh is None or not is_fresh.any():
+            fresh = None
+        names = {*stored, *(fresh or ())}
+        own, signals = repeat_signals(
+            histories, self.signals, self.now, self.terms.span, bool(names & WITHIN_VISIT)
+        )
+        if "affinity" in names:
             signals["affinity"] = self.affinity(user_vectors, item_vectors, own)
-        own.data = weigh(self.terms.repeat, signals)
+        own.data = weigh(stored, signals)
+        if fresh is not None and is_fresh is not None:
+            of_fresh_rows = is_fresh[ragged.row_of_each(own.indptr)]
+            own.data[of_fresh_rows] = weigh(fresh, signals)[of_fresh_rows]
         return own
 
     def with_new_items(self, count: int) -> Self:
@@ -135,7 +154,7 @@ def _typical_user(recommender: "Recommender", histories: Histories, terms: Terms
     if not len(users):
         return np.zeros(recommender.plan.architecture.dim, np.float32)
     latest = histories.times[histories.offsets[users + 1] - 1]
-    odds = np.exp2((latest - latest.max()) / (terms.span or 1))
+    odds = np.exp2(np.minimum(latest - histories.now, 0) / (terms.span or 1))
     drawn = np.random.default_rng(0).choice(users, TYPICAL_USERS, p=odds / odds.sum())
     sample = histories.take(drawn, last=recommender.plan.architecture.history_length + 1)
     # Items that came after the recommender was fitted are read as blanks.

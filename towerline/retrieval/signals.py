@@ -13,6 +13,7 @@ TREND_HALF_LIVES = {"hot": 1 / 28, "trending": 1 / 7, "recent": 1 / 2, "seasonal
 REPEAT_HALF_LIVES = {"just_had": 1 / 14, "lately_had": 1.0, "often_had": 4.0}
 # Keeps the logarithm of a decayed count finite, yet lets a single old event differ from none.
 FLOOR = 0.1
+WITHIN_VISIT = frozenset(["was_last", "events_since", "in_last_events"])
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def item_signals(
     half_lives = {name: span * share for name, share in TREND_HALF_LIVES.items()} if span else {}
     totals = {name: np.zeros(n_items + 1) for name in ("visits", "users", *half_lives)}
     born = np.full(n_items + 1, now)
-    for block in histories.blocks():
+    for block in histories.ordinary_blocks():
         visits = Visits.of(block, n_items, bool(span))
         items = visits.pairs.indices
         totals["visits"] += np.bincount(items, visits.pairs.data, n_items + 1)
@@ -75,7 +76,11 @@ def item_signals(
 
 
 def repeat_signals(
-    histories: Histories, of_items: dict[str, np.ndarray], now: int, span: int | None
+    histories: Histories,
+    of_items: dict[str, np.ndarray],
+    now: int,
+    span: int | None,
+    within_visit: bool = False,
 ) -> tuple[sparse.csr_matrix, dict[str, np.ndarray]]:
     """Each row's own items, and signals that line up with that matrix's entries."""
     new_item = len(of_items["popular"]) - 1
@@ -103,7 +108,21 @@ def repeat_signals(
         signals["item_recent"] = of_items["recent"][items]
     if histories.times.any():
         signals |= _by_occasion(histories, n_items, max(span // 14, 1) if span else 1)
+    if within_visit:
+        signals |= _by_event(histories, n_items)
     return pairs, {name: values.astype(np.float32) for name, values in signals.items()}
+
+
+def _by_event(histories: Histories, n_items: int) -> dict[str, np.ndarray]:
+    """How many events ago each own item was had, which is what matters within a visit."""
+    ago = histories.offsets[histories.rows + 1] - 1 - np.arange(len(histories.items))
+    visits = Visits.of(replace(histories, times=-ago), n_items, timed=True)
+    since = -visits.first_and_last()[1]
+    return {
+        "was_last": since == 0,
+        "events_since": np.log1p(since),
+        "in_last_events": np.log(visits.decayed(0, half_life=2) + FLOOR),
+    }
 
 
 def _by_occasion(histories: Histories, n_items: int, tick: int) -> dict[str, np.ndarray]:

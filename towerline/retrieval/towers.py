@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from towerline.errors import TowerlineError
-from towerline.features import FeatureRows, Histories, Queries
+from towerline.features import FeatureRows, Histories, Queries, ragged
 from towerline.retrieval.own_items import OwnItems
 from towerline.retrieval.parts import Parts
 from towerline.retrieval.queries import Event, Query, as_number, codes_of
@@ -33,6 +33,7 @@ class Towers:
         users: np.ndarray,
         features: pd.DataFrame | None = None,
         context: pd.DataFrame | None = None,
+        fresh: Histories | None = None,
     ) -> tuple[np.ndarray, OwnItems]:
         """Query vectors and own items, in bounded memory. `features` count for unknown users."""
         width = self._parts.recommender.plan.architecture.dim + 1
@@ -45,7 +46,7 @@ class Towers:
             vectors[rows], block_own = self._run(
                 users[rows],
                 given,
-                self._parts.histories.take(users[rows]),
+                None if fresh is None else fresh.take(rows),
                 None if context is None else self._context(context.iloc[rows]),
             )
             own.append(block_own)
@@ -60,26 +61,37 @@ class Towers:
         if features is None and context is None and not len(items):
             return None
         users = np.array([user])
-        history = self._parts.histories.take(users)
-        if len(items):
-            times = self._fresh_times(history, len(items))
-            history = history.followed_by(Histories.from_lists([items], [times], [weights]))
+        if not len(items) and not self.can_rank(users)[0]:
+            return None
+        fresh = Histories.from_lists([items], weights=[weights]) if len(items) else None
         given = self._stored_features.take(users) if features is None else self._features(features)
-        return self._run(users, given, history, context)
+        return self._run(users, given, fresh, context)
+
+    def can_rank(self, users: np.ndarray) -> np.ndarray:
+        """bool[users]: whether the towers beat popularity for each, given no fresh event."""
+        starts, stops = ragged.bounds(self._parts.histories.offsets, users)
+        return (stops > starts) | (self._parts.scoring.terms.cold_start == "towers")
 
     def _run(
         self,
         users: np.ndarray,
         features: FeatureRows,
-        histories: Histories,
+        fresh: Histories | None,
         context: FeatureRows | None,
     ) -> tuple[np.ndarray, OwnItems]:
-        recommender = self._parts.recommender
+        recommender, scoring = self._parts.recommender, self._parts.scoring
+        histories, is_fresh = self._parts.histories.take(users), None
+        if fresh is not None:
+            # The model's own clock: trends and gaps are as of its latest event, however old.
+            now, gap = scoring.now, scoring.terms.fresh_gap
+            if self._schema.clock == "order":
+                now, gap = 0, 1
+            histories, is_fresh = histories.continued(fresh, now, gap), fresh.lengths > 0
         codes = np.where(users < len(recommender.extractor.user_ids_), users, -1).astype(np.int32)
         queries = Queries(codes, features, histories, context)
         vectors = finite(recommender.encode_users(queries, self._item_features), "user")
         items = self._parts.index.vectors if self._unindexed is None else self._unindexed
-        bonus = self._parts.scoring.repeat_bonus(histories, vectors, items[:, :-1])
+        bonus = scoring.repeat_bonus(histories, vectors, items[:, :-1], is_fresh)
         return self._parts.manifest.grid.queries(vectors), OwnItems.from_matrix(bonus)
 
     def _blocks(self, users: np.ndarray) -> Iterator[np.ndarray]:
@@ -100,12 +112,6 @@ class Towers:
         weights = np.array([known.get(event.type or "", 1) for event in events])
         kept = (items >= 0) & (weights > 0)
         return items[kept], weights[kept]
-
-    def _fresh_times(self, stored: Histories, count: int) -> np.ndarray:
-        if self._schema.clock == "order":
-            return stored.times.max(initial=0) + 1 + np.arange(count)
-        # The model's own clock: trends and gaps are as of its latest event, however old that is.
-        return np.full(count, self._parts.scoring.now)
 
     def _features(self, frame: pd.DataFrame) -> FeatureRows:
         extractor = self._parts.recommender.extractor
