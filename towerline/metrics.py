@@ -50,6 +50,13 @@ def ranking_metrics(
     return metrics
 
 
+def without(lists: np.ndarray, had: csr_array) -> np.ndarray:
+    """The lists less each query's own items in `had`, closed up and padded with -1."""
+    rows = np.arange(len(lists))[:, None]
+    own = had[rows, np.maximum(lists, 0)].toarray() > 0
+    return np.where(own, -1, lists)[rows, np.argsort(own, axis=1, kind="stable")]
+
+
 def coverage(lists: np.ndarray, n_items: int) -> float:
     """The share of a catalogue of `n_items` that is in at least one list."""
     return np.count_nonzero(np.bincount(lists[lists >= 0])) / n_items

@@ -27,10 +27,6 @@ class Seen(StrEnum):
 
 
 _SEEN_HELP = "Whether lists may hold items that the user already had. By default, repeats decide."
-_AFTER_REFUSAL = (
-    "The live model stays. If this is another data set, give it its own --root. "
-    "To publish regardless, add --set gate.enabled=false."
-)
 
 
 def run(
@@ -69,7 +65,9 @@ def _execute(request: Request, file: Path | None, registry: Registry) -> tuple["
     """Run the DAG. Returns its record, and the cause if a step failed."""
     from towerline.cli.progress import StepDisplay
     from towerline.platforms import local
-    from towerline.steps.run import Run
+    from towerline.registry.liveness import leading
+    from towerline.steps.leftovers import ARTIFACTS
+    from towerline.steps.run import STOPPED, Run
 
     pipeline = load_pipeline(file=file)
     folder = f"runs/{request.run_id}"
@@ -77,24 +75,36 @@ def _execute(request: Request, file: Path | None, registry: Registry) -> tuple["
     Run(request.root, request.run_id).update()
     # Artifacts can be large, and the system's temporary folder is often small.
     beside_root = None if is_remote(request.root) else Path(registry.storage.uri(folder))
-    with TemporaryDirectory(prefix="artifacts-", dir=beside_root) as scratch:
-        logs = (beside_root or Path(scratch)) / "logs"
+    with (
+        TemporaryDirectory() as elsewhere,
+        leading(beside_root or Path(elsewhere)) as stopped,
+    ):
+        logs = (beside_root or Path(elsewhere)) / "logs"
+        display = StepDisplay(err, logs)
         try:
-            with StepDisplay(err, logs) as display, local.output_to(display):
+            with (
+                TemporaryDirectory(prefix=ARTIFACTS, dir=beside_root) as scratch,
+                display,
+                local.output_to(display),
+            ):
                 succeeded = local.execute(pipeline, request.parameters(), Path(scratch))
         except KeyboardInterrupt:
             _ended(request, display.step, "interrupted")
             raise
+        except OSError as error:  # The artifacts are gone by now, so a full disk has room again.
+            _ended(request, display.step, str(error))
+            raise
         finally:
             for log_file in [] if beside_root else logs.iterdir():
                 registry.storage.upload(log_file, f"{folder}/logs/{log_file.name}")
-    if succeeded:
-        return Run(request.root, request.run_id).record, ""
-    record = _ended(request, display.step, display.cause)
+        if succeeded:
+            return Run(request.root, request.run_id).record, ""
+        cause = STOPPED if stopped.is_set() else display.cause
+        record = _ended(request, display.step, cause)
     if record.outcome == "refused":
         return record, ""
     log = registry.storage.uri(f"{folder}/logs/{display.step}.log")
-    return record, f"{display.cause}\nThe step's log is {log}"
+    return record, f"{cause}\nThe step's log is {log}"
 
 
 def _ended(request: Request, step: str, cause: str) -> "RunRecord":
@@ -149,7 +159,7 @@ def _print_closing(
     style = {"promoted": "green", "refused": "red"}.get(record.outcome, "yellow")
     console.print(f"{record.label.capitalize()}. {record.why}", style=style)
     if record.verdict and not record.verdict.promote:
-        console.print(_AFTER_REFUSAL)
+        console.print(f"The live model stays. {record.remedy}")
     live = registry.live_id()
     places = {
         "Live model": uri(f"versions/{live}") if live else None,

@@ -58,7 +58,7 @@ def show(
         print(record.model_dump_json())
         return
     out.print(Text.assemble(f"Run {record.id}: ", _outcome(record)))
-    out.print(record.why, soft_wrap=True)
+    out.print(f"{record.why} {record.remedy}".strip(), soft_wrap=True)
     if record.evaluation:
         out.print(figures_table(record.evaluation))
     steps = (f"{step} {wording.duration(seconds)}" for step, seconds in record.seconds.items())

@@ -28,6 +28,9 @@ class GateSettings(StrictModel):
     tolerance: float = Field(0.02, ge=0, lt=1)
     """The share of a rival's NDCG@10 that a model may lose without counting as worse."""
     floor: float = Field(0.5, ge=0, le=1)
-    """Figures, index recall, coverage and input volume must reach this share of the live record."""
+    """The days covered, index recall and coverage must reach this share of the live version's."""
     min_users: int = Field(30, ge=2)
     """With fewer test users there is too little data to judge."""
+    accept_changes_since: str | None = None
+    """The id of a live version whose events today's export is meant to differ from. The model is
+    still judged, and the setting does nothing once another version is live."""

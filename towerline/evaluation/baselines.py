@@ -5,21 +5,74 @@ from scipy.sparse import csr_array
 
 from towerline.data import TIME
 from towerline.evaluation.holdout import DAY, ROW, Holdout
+from towerline.features import Histories
+from towerline.robust import event_limit
 
 HALF_LIFE_SECONDS = 60 * DAY
+# Co-visits: how far apart two events may be, and how many of a user's latest events are read.
+WINDOW, LATEST, DECAY = 5, 20, 0.7
+BACKWARD, OWN, SMOOTHING = 0.5, 0.25, 3
+MOST_EVENTS, MOST_NEIGHBOURS = 3_000_000, 200
+_USERS_PER_BLOCK = 1_000
 
 
-def baseline_lists(holdout: Holdout, catalogue: np.ndarray, k: int) -> dict[str, np.ndarray]:
+def baseline_lists(
+    holdout: Holdout, catalogue: np.ndarray, k: int, covisits: csr_array
+) -> dict[str, np.ndarray]:
     """[users, k] lists of the `catalogue` codes, from each baseline that the data allows."""
     orders = {"popular": catalogue[np.argsort(-holdout.counts[catalogue], kind="stable")]}
     best = orders["popular"]
     if holdout.recent_counts is not None:
         best = orders["recent"] = best[np.argsort(-holdout.recent_counts[best], kind="stable")]
-    if holdout.exclude_seen:
-        return {name: _first_not_in(holdout.had, order, k) for name, order in orders.items()}
-    nothing = csr_array(holdout.had.shape)
-    lists = {name: _first_not_in(nothing, order, k) for name, order in orders.items()}
-    return lists | {"again": _own_items_first(_affinity(holdout), best, k)}
+    listable = np.zeros(len(holdout.item_ids), bool)
+    listable[catalogue] = True
+    banned = _only(holdout.banned, listable)
+    lists = {name: _first_not_in(banned, order, k) for name, order in orders.items()}
+
+    def scored_first(scores: csr_array, rows: slice) -> np.ndarray:
+        scores = _only(scores - scores.multiply(banned[rows] > 0), listable)
+        return _scored_items_first(scores, banned[rows], best, k)
+
+    blocks = [slice(n, n + _USERS_PER_BLOCK) for n in range(0, banned.shape[0], _USERS_PER_BLOCK)]
+    if not holdout.exclude_seen:
+        lists["again"] = scored_first(_affinity(holdout), slice(None))
+    latest = _latest_events(holdout)
+    lists["follows"] = np.concatenate(
+        [scored_first(latest[rows] @ covisits + OWN * latest[rows], rows) for rows in blocks]
+    )
+    return lists
+
+
+def count_covisits(past: Histories, n_items: int) -> csr_array:
+    """[items, items]: how often the second came near the first, over the first's popularity.
+
+    A large log is counted on the users who were active last, and each item keeps its best.
+    """
+    lengths = past.lengths
+    users = np.flatnonzero((lengths > 0) & (lengths <= event_limit(lengths)))
+    users = users[np.argsort(-past.times[past.offsets[users + 1] - 1], kind="stable")]
+    events = past.take(users[: np.searchsorted(lengths[users].cumsum(), MOST_EVENTS) + 1])
+    rows, items, near = events.rows, events.items, csr_array((n_items, n_items), dtype="f")
+    for step in range(1, WINDOW + 1):
+        same = rows[step:] == rows[:-step]
+        pairs = items[:-step][same], items[step:][same]
+        near += csr_array((np.full(same.sum(), 1 / step, "f"), pairs), near.shape)
+    near += BACKWARD * near.T
+    rows, places = _rows_and_places(near)
+    kept = np.lexsort((-near.data, rows))[places < MOST_NEIGHBOURS]
+    shares = near.data[kept] / (np.bincount(items, minlength=n_items) + SMOOTHING)[rows[kept]]
+    return csr_array((shares, (rows[kept], near.indices[kept])), near.shape)
+
+
+def _latest_events(holdout: Holdout) -> csr_array:
+    ago = holdout.past.groupby(ROW).cumcount(ascending=False).to_numpy()
+    return holdout.matrix(holdout.past[ago < LATEST], DECAY ** ago[ago < LATEST])
+
+
+def _only(matrix: csr_array, columns: np.ndarray) -> csr_array:
+    kept = csr_array(matrix.multiply(columns))
+    kept.eliminate_zeros()
+    return kept
 
 
 def _affinity(holdout: Holdout) -> csr_array:
@@ -45,12 +98,14 @@ def _first_not_in(own: csr_array, order: np.ndarray, k: int) -> np.ndarray:
     return np.append(order, -1)[np.minimum(listed, len(order))]
 
 
-def _own_items_first(affinity: csr_array, order: np.ndarray, k: int) -> np.ndarray:
-    """Each row's own items by affinity, then the other items in `order`."""
-    after_own = np.maximum(np.arange(k) - np.diff(affinity.indptr)[:, None], 0)
-    lists = np.take_along_axis(_first_not_in(affinity, order, k), after_own, axis=1)
-    rows, places = _rows_and_places(affinity)
-    items = affinity.indices[np.lexsort((_ranks(affinity, order), -affinity.data, rows))]
+def _scored_items_first(
+    scores: csr_array, banned: csr_array, order: np.ndarray, k: int
+) -> np.ndarray:
+    """Each row's scored items, best first, then the others that are not banned, in `order`."""
+    after_scored = np.maximum(np.arange(k) - np.diff(scores.indptr)[:, None], 0)
+    lists = np.take_along_axis(_first_not_in(scores + banned, order, k), after_scored, axis=1)
+    rows, places = _rows_and_places(scores)
+    items = scores.indices[np.lexsort((_ranks(scores, order), -scores.data, rows))]
     lists[rows[places < k], places[places < k]] = items[places < k]
     return lists
 

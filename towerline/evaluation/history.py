@@ -6,17 +6,23 @@ from concurrent.futures import ThreadPoolExecutor
 from towerline.errors import TowerlineError
 from towerline.evaluation.record import RunRecord
 from towerline.registry import Registry
+from towerline.registry.liveness import is_alive
 
 logger = logging.getLogger(__name__)
 
 INDEX_RUNS = 500
+KILLED = "the run ended without a record: it was killed, or its disk was full"
 
 
 def read_record(registry: Registry, run_id: str) -> RunRecord:
+    """A run that could not close its record reads as failed, with no time of finishing."""
     stored = registry.read_run(run_id)
     if stored is None:
         raise TowerlineError(f"run {run_id} has no record")
-    return RunRecord.from_json(stored, f"run {run_id}")
+    record = RunRecord.from_json(stored, f"run {run_id}")
+    if record.outcome == "running" and not is_alive(registry.storage, run_id, record.started):
+        return record.model_copy(update={"outcome": "failed", "reason": KILLED})
+    return record
 
 
 def read_records(registry: Registry, limit: int) -> list[RunRecord]:

@@ -1,6 +1,6 @@
 """The test users, what they took, and what was known before: the same for every system."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,13 +8,16 @@ import pandas as pd
 import pyarrow as pa
 from scipy.sparse import csr_array
 
-from towerline.data import ITEM, TEST, TIME, TRAIN, USER, VALIDATION, EventLog
+from towerline.data import ITEM, SLICE, TEST, TIME, TRAIN, USER, VALIDATION, WEIGHT, EventLog
+from towerline.features import Histories, ragged
+from towerline.metrics import NEXT_EVENT, NEXT_VISIT, Question
 
 DAY = 86_400
 RECENT_SECONDS = 14 * DAY
 HEAD_SHARE = 0.2
 PAST = [TRAIN, VALIDATION]
 ROW = USER  # A reserved name, which no context column can have.
+_COLUMNS = [TIME, WEIGHT, SLICE]
 
 
 @dataclass(frozen=True)
@@ -27,38 +30,67 @@ class Holdout:
     test_users: int
     """How many users have test events, sampled or not."""
     past: pd.DataFrame
-    """ROW, ITEM and TIME of their events before the test slice."""
+    """ROW, ITEM, TIME, WEIGHT and SLICE of what is known of them, by user and time. Test events
+    among these are sent with the query, as fresh events."""
     test: pd.DataFrame
-    """ROW, ITEM and the context of their test events that a list could hit."""
+    """The same, and the context, of their test events that a list could hit."""
     counts: np.ndarray
-    """Events by item before the test slice, of all users."""
+    """Events by item before the test slice, of all users but outliers."""
     recent_counts: np.ndarray | None
     """The same for the last days; None without timestamps."""
     exclude_seen: bool
+    question: Question = NEXT_VISIT
 
     @classmethod
-    def of(cls, log: EventLog, exclude_seen: bool, max_users: int, seed: int) -> "Holdout":
-        """Stream the log, keeping only counts by item and the events of a sample of users."""
+    def of(
+        cls, log: EventLog, past: Histories, exclude_seen: bool, max_users: int, seed: int
+    ) -> dict[Question, "Holdout"]:
+        """Each question about a sample of users. `past` holds all events before the test slice."""
         tested = np.zeros(len(log.user_ids), bool)
         for batch in log.batches([USER], [TEST]):
             tested[_codes(batch, USER)] = True
         users = sample(np.flatnonzero(tested), max_users, seed)
-        past = _events_of(users, log, [TIME], PAST)
-        test = _events_of(users, log, list(log.schema.context), [TEST])
-        if exclude_seen:
-            n_items = len(log.item_ids)
-            test = test[~np.isin(_pairs(test, n_items), _pairs(past, n_items))]
-        scored = pd.Index(np.unique(test[ROW]))
-        return cls(
+        n_items, timed = len(log.item_ids), log.schema.clock == "time"
+        visit = cls(
             item_ids=log.item_ids,
-            user_ids=log.user_ids[users[scored]],
+            user_ids=log.user_ids[users],
             test_users=int(tested.sum()),
-            past=_renumbered(past, scored),
-            test=_renumbered(test, scored),
-            counts=_counts(log),
-            recent_counts=_counts(log, _recent_start(log)) if log.schema.clock == "time" else None,
+            past=_events_of(users, log, _COLUMNS, PAST),
+            test=_events_of(users, log, [*_COLUMNS, *log.schema.context], [TEST]),
+            counts=_counts(past, n_items),
+            recent_counts=_counts(past, n_items, _recent_start(past)) if timed else None,
             exclude_seen=exclude_seen,
         )
+        # Only a split by time keeps a user's successive events in one slice.
+        asked = [visit, visit._next_event()] if log.split.method == "time" else [visit]
+        return {holdout.question: holdout._answerable() for holdout in asked}
+
+    def _next_event(self) -> "Holdout":
+        last = self.histories(self.test).at_last_time()
+        fresh = self.test[~last][self.past.columns]
+        return replace(
+            self,
+            question=NEXT_EVENT,
+            past=pd.concat([self.past, fresh]).sort_values(ROW, kind="stable"),
+            test=self.test[last & self.test[ROW].isin(fresh[ROW])],
+        )
+
+    def _answerable(self) -> "Holdout":
+        """Only the test events that a list may hold, and the users who have one."""
+        test, n_items = self.test, len(self.item_ids)
+        if self.exclude_seen:
+            test = test[~np.isin(_pairs(test, n_items), _pairs(self.past, n_items))]
+        scored = pd.Index(np.unique(test[ROW]))
+        past, test = _renumbered(self.past, scored), _renumbered(test, scored)
+        return replace(self, user_ids=self.user_ids[scored], past=past, test=test)
+
+    def histories(self, events: pd.DataFrame) -> Histories:
+        offsets = ragged.offsets_of(np.bincount(events[ROW], minlength=len(self.user_ids)))
+        return Histories(offsets, *(events[name].to_numpy() for name in (ITEM, TIME, WEIGHT)))
+
+    @cached_property
+    def fresh(self) -> Histories:
+        return self.histories(self.past[self.past[SLICE] == TEST])
 
     def matrix(self, events: pd.DataFrame, values: np.ndarray | None = None) -> csr_array:
         """[users, items]: the sum of `values`, or the count, of each pair's events."""
@@ -69,6 +101,11 @@ class Holdout:
     @cached_property
     def had(self) -> csr_array:
         return self.matrix(self.past)
+
+    @property
+    def banned(self) -> csr_array:
+        """[users, items]: what no list may hold."""
+        return self.had if self.exclude_seen else csr_array(self.had.shape)
 
     @cached_property
     def wanted(self) -> csr_array:
@@ -121,15 +158,13 @@ def _renumbered(events: pd.DataFrame, rows: pd.Index) -> pd.DataFrame:
     return events[events[ROW] >= 0].reset_index(drop=True)
 
 
-def _counts(log: EventLog, since: float = -np.inf) -> np.ndarray:
-    counts = np.zeros(len(log.item_ids), np.int64)
-    for batch in log.batches([ITEM, TIME], PAST):
-        np.add.at(counts, _codes(batch, ITEM)[batch[TIME].to_numpy() > since], 1)
+def _counts(past: Histories, n_items: int, since: float = -np.inf) -> np.ndarray:
+    counts = np.zeros(n_items, np.int64)
+    for block in past.ordinary_blocks():
+        counts += np.bincount(block.items[block.times > since], minlength=n_items)
     return counts
 
 
-def _recent_start(log: EventLog) -> float:
+def _recent_start(past: Histories) -> float:
     """The last 14 days before the test slice, or the last tenth of a shorter log."""
-    times = (batch[TIME].to_numpy() for batch in log.batches([TIME], PAST) if len(batch))
-    ends = np.array([(part.min(), part.max()) for part in times])
-    return ends.max() - min(RECENT_SECONDS, np.ptp(ends) / 10)
+    return past.now - min(RECENT_SECONDS, (past.now - past.times.min()) / 10)

@@ -1,6 +1,7 @@
 """Score a model, the live model and the baselines on the test slice."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,37 +10,52 @@ from scipy.sparse import csr_array
 
 from towerline.config import Settings
 from towerline.data import ITEM, EventLog
-from towerline.evaluation.baselines import baseline_lists
+from towerline.evaluation.baselines import baseline_lists, count_covisits
 from towerline.evaluation.examples import ItemNames, item_examples, user_examples
-from towerline.evaluation.holdout import ROW, Holdout, sample
+from towerline.evaluation.holdout import PAST, ROW, Holdout
 from towerline.evaluation.intervals import difference, estimate
+from towerline.evaluation.lift import personal_lifts
 from towerline.evaluation.results import (
     COVERAGE,
     HEADLINE,
     HEADLINE_K,
     LIVE,
     MODEL,
+    Comparison,
     ContextFigures,
     Evaluation,
     Figures,
 )
 from towerline.evaluation.slices import exposure, slice_figures
-from towerline.metrics import coverage, ranking_metrics
-from towerline.retrieval import Retriever
+from towerline.features import Histories
+from towerline.metrics import coverage, main_question, ranking_metrics
+from towerline.retrieval import Filter, Retriever
 
 logger = logging.getLogger(__name__)
 
 
-def evaluate(
-    retriever: Retriever, log: EventLog, settings: Settings, *, live: Retriever | None = None
-) -> Evaluation:
-    """Rank the whole catalogue for the test users of `log`.
+# Each event is a query that reads its user's whole history, so a heavy user gives only a few.
+_CONTEXT_EVENTS_A_USER = 50
 
-    Both retrievers must have been built on `log.before_test()`. Users and items that they do not
-    know stay in: such users get what serving would give them, and such items are misses.
+
+def evaluate(
+    retriever: Retriever,
+    log: EventLog,
+    settings: Settings,
+    *,
+    live: Retriever | None = None,
+    new_since: int | None = None,
+) -> Evaluation:
+    """Ask about the test users of `log` what serving will be asked, over the whole catalogue.
+
+    Neither retriever may have seen a test event. Users and items that they do not know stay in:
+    such users get what serving would give them, and such items are misses. `new_since` is the time
+    of the live version's newest event.
     """
     options, seed = settings.evaluation, settings.seed
-    holdout = Holdout.of(log, retriever.seen == "exclude", options.max_users, seed)
+    past = Histories.from_log(log, log.user_ids, log.item_ids, PAST)
+    holdouts = Holdout.of(log, past, retriever.seen == "exclude", options.max_users, seed)
+    holdout = holdouts.pop(main_question(log.split.sessions))
     found: dict[str, Any] = {
         "seen": retriever.seen,
         "input_events": log.count(),
@@ -47,24 +63,38 @@ def evaluate(
         "split": log.split.model_dump(mode="json"),
         "index": retriever.index_report.model_dump(mode="json"),
         "test_users": holdout.test_users,
-        "users": len(holdout.user_ids),
     }
-    logger.info("scoring %d users against %d items", found["users"], found["items"])
-    if not found["users"]:
-        return Evaluation(**found)
+    logger.info("scoring %d users against %d items", len(holdout.user_ids), found["items"])
+    if holdout.user_ids.empty:
+        return Evaluation(question=holdout.question, **found)
 
     ks = sorted({HEADLINE_K, *options.ks})
-    queries = _Queries(holdout, log)
-    lists = {MODEL: queries.lists(retriever, ks[-1])}
-    if live:
-        lists[LIVE] = queries.lists(live, ks[-1])
+    models = {MODEL: retriever} | ({LIVE: live} if live else {})
     catalogue = np.flatnonzero(retriever.item_ids.get_indexer(holdout.item_ids) >= 0)
-    lists |= baseline_lists(holdout, catalogue, ks[-1])
+    covisits = count_covisits(past, len(log.item_ids))
 
-    found |= _compare(holdout, lists, ks, found["items"])
+    def lists_for(asked: Holdout) -> dict[str, np.ndarray]:
+        queries = _Queries(asked, log)
+        lists = {name: queries.lists(model, ks[-1]) for name, model in models.items()}
+        return lists | baseline_lists(asked, catalogue, ks[-1], covisits)
+
+    lists = lists_for(holdout)
+    tops = {name: listed[:, :HEADLINE_K] for name, listed in lists.items()}
+    found |= dict(_compare(holdout, lists, ks, found["items"]))
+    found["slices"] = slice_figures(holdout, lists, ks[-1])
+    found["exposure"] = {
+        name: exposure(holdout, items)
+        for name, items in ({"taken": holdout.wanted.indices} | tops).items()
+    }
+    for other in holdouts.values():
+        if not other.user_ids.empty:
+            found["other"] = _compare(other, lists_for(other), ks, found["items"])
+    if new_since is not None:
+        found["lifts"] = personal_lifts(holdout, tops[MODEL], new_since)
     if log.schema.context:
-        events = sample(np.arange(len(holdout.test)), options.max_users, seed)
-        found["context"] = _context_figures(queries, retriever, holdout.test.iloc[events], ks)
+        events = holdout.test.sample(frac=1, random_state=np.random.default_rng(seed))
+        events = events.groupby(ROW).head(_CONTEXT_EVENTS_A_USER)[: options.max_users]
+        found["context"] = _context_figures(_Queries(holdout, log), retriever, events, ks)
     if options.examples:
         names = ItemNames(retriever)
         found["user_examples"] = user_examples(holdout, lists[MODEL], names, options.examples, seed)
@@ -77,6 +107,7 @@ class _Queries:
 
     def __init__(self, holdout: Holdout, log: EventLog) -> None:
         self.holdout = holdout
+        self._only = Filter(seen="exclude" if holdout.exclude_seen else "allow")
         self._features = None
         if log.schema.user_features:
             self._features = log.users().iloc[log.user_ids.get_indexer(holdout.user_ids)]
@@ -85,41 +116,49 @@ class _Queries:
         self,
         retriever: Retriever,
         k: int,
-        rows: np.ndarray | slice = slice(None),
+        rows: np.ndarray | None = None,
         context: pd.DataFrame | None = None,
     ) -> np.ndarray:
+        holdout = self.holdout
+        rows = np.arange(len(holdout.user_ids)) if rows is None else rows
         features = None if self._features is None else self._features.iloc[rows]
-        ranking = retriever.rank(self.holdout.user_ids[rows], k, context=context, features=features)
-        return np.append(self.holdout.item_ids.get_indexer(retriever.item_ids), -1)[ranking.items]
+        fresh = holdout.fresh.take(rows)
+        codes = retriever.item_ids.get_indexer(holdout.item_ids)[fresh.items].astype(np.int32)
+        ranking = retriever.rank(
+            holdout.user_ids[rows],
+            k,
+            context=context,
+            features=features,
+            fresh=replace(fresh, items=codes).where(codes >= 0),
+            only=self._only,
+        )
+        return np.append(holdout.item_ids.get_indexer(retriever.item_ids), -1)[ranking.items]
 
 
 def _compare(
     holdout: Holdout, lists: dict[str, np.ndarray], ks: list[int], n_items: int
-) -> dict[str, Any]:
+) -> Comparison:
     values = {name: ranking_metrics(listed, holdout.wanted, ks) for name, listed in lists.items()}
-    tops = {name: listed[:, :HEADLINE_K] for name, listed in lists.items()}
     figures = {
-        name: _means(values[name]) | {COVERAGE: coverage(tops[name], n_items)} for name in lists
+        name: _means(values[name]) | {COVERAGE: coverage(listed[:, :HEADLINE_K], n_items)}
+        for name, listed in lists.items()
     }
-    return {
-        "metrics": figures.pop(MODEL),
-        "live": figures.pop(LIVE, None),
-        "baselines": figures,
-        "intervals": {
+    return Comparison(
+        question=holdout.question,
+        users=len(holdout.user_ids),
+        metrics=figures.pop(MODEL),
+        live=figures.pop(LIVE, None),
+        baselines=figures,
+        intervals={
             name: {metric: estimate(by_user) for metric, by_user in values[name].items()}
             for name in lists
         },
-        "differences": {
+        differences={
             name: difference(values[MODEL][HEADLINE], values[name][HEADLINE])
             for name in lists
             if name != MODEL
         },
-        "slices": slice_figures(holdout, lists, ks[-1]),
-        "exposure": {
-            name: exposure(holdout, items)
-            for name, items in ({"taken": holdout.wanted.indices} | tops).items()
-        },
-    }
+    )
 
 
 def _context_figures(

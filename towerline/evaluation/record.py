@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from towerline.errors import TowerlineError
 from towerline.evaluation.results import HEADLINE, Evaluation
 
-FORMAT = 1
+FORMAT = 2
 
 Outcome = Literal["running", "promoted", "published", "refused", "skipped", "failed"]
 
@@ -25,6 +25,8 @@ class Verdict(BaseModel, frozen=True):
     promote: bool
     status: Literal["passed", "below baseline", "unevaluated", "overridden", "refused"]
     reason: str
+    remedy: str = ""
+    """What to do about a refusal."""
     checks: list[Check] = []
 
 
@@ -76,6 +78,10 @@ class RunRecord(_Stamp, frozen=True):
     def why(self) -> str:
         """The reason for the outcome."""
         return self.reason or (self.verdict.reason if self.verdict else "")
+
+    @property
+    def remedy(self) -> str:
+        return self.verdict.remedy if self.verdict else ""
 
     @property
     def label(self) -> str:

@@ -4,6 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from towerline.metrics import NEXT_VISIT, Question
+
 HEADLINE_K = 10
 HEADLINE = f"ndcg@{HEADLINE_K}"
 COVERAGE = f"coverage@{HEADLINE_K}"
@@ -15,6 +17,7 @@ NAMES = {
     "popular": "popularity",
     "recent": "recent popularity",
     "again": "buy it again",
+    "follows": "item co-visits",
 }
 
 Figures = dict[str, float]
@@ -60,6 +63,14 @@ class ContextFigures(Result):
     gain: Difference
 
 
+class Lift(Result):
+    """The share of events that a user's own top 10 holds, less the share that another's holds."""
+
+    value: float
+    error: float
+    users: int
+
+
 class Exposure(Result):
     """Shares of listed items by how popular they were before the test slice."""
 
@@ -90,18 +101,12 @@ class ItemExample(Result):
     neighbours: list[Item]
 
 
-class Evaluation(Result):
-    """A model, its baselines and the live model, all scored on the same test users."""
+class Comparison(Result):
+    """A model, its baselines and the live model, all asked one question about the same users."""
 
-    seen: str
-    input_events: int
-    items: int
-    """The size of the catalogue that was ranked."""
-    split: dict[str, Any] = {}
-    index: dict[str, Any] = {}
-    test_users: int = 0
+    question: Question = NEXT_VISIT
     users: int = 0
-    """How many of the test users were scored. With none, everything below is empty."""
+    """How many of the test users were scored. With none, there are no figures."""
     metrics: Figures = {}
     baselines: dict[str, Figures] = {}
     live: Figures | None = None
@@ -109,12 +114,6 @@ class Evaluation(Result):
     """By system, then by metric."""
     differences: dict[str, Difference] = {}
     """By rival."""
-    slices: list[Slice] = []
-    context: ContextFigures | None = None
-    exposure: dict[str, Exposure] = {}
-    """By system, and for what users took, under `taken`."""
-    user_examples: list[UserExample] = []
-    item_examples: list[ItemExample] = []
 
     @property
     def systems(self) -> dict[str, Figures]:
@@ -129,6 +128,28 @@ class Evaluation(Result):
     @property
     def baseline_headline(self) -> float | None:
         return max((figures[HEADLINE] for figures in self.baselines.values()), default=None)
+
+
+class Evaluation(Comparison):
+    """The comparison on the question that the log mostly poses, and all else that was measured."""
+
+    seen: str
+    input_events: int
+    items: int
+    """The size of the catalogue that was ranked."""
+    split: dict[str, Any] = {}
+    index: dict[str, Any] = {}
+    test_users: int = 0
+    other: Comparison | None = None
+    """The other question, where the test slice poses both."""
+    lifts: tuple[Lift, Lift] | None = None
+    """On the test events that the live version's export had, and on the newer ones."""
+    slices: list[Slice] = []
+    context: ContextFigures | None = None
+    exposure: dict[str, Exposure] = {}
+    """By system, and for what users took, under `taken`."""
+    user_examples: list[UserExample] = []
+    item_examples: list[ItemExample] = []
 
     @property
     def index_recall(self) -> float | None:

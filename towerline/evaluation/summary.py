@@ -1,5 +1,7 @@
 """A run's figures in brief: for the terminal, and for the pipelines UI's Markdown and Metrics."""
 
+import re
+
 from rich import box
 from rich.table import Column, Table
 from rich.text import Text
@@ -11,6 +13,7 @@ from towerline.evaluation.wording import (
     figure,
     main_metrics,
     metric_name,
+    other_question,
     scope,
     signed,
 )
@@ -20,11 +23,12 @@ def figures_table(evaluation: Evaluation) -> Table:
     """A row per metric and a column per system, with the best of each row in bold."""
     systems = evaluation.systems
     columns = [Column(NAMES[name], justify="right") for name in systems]
+    other = f" {other_question(evaluation.other)}" if evaluation.other else ""
     table = Table(
         Column("", no_wrap=True),
         *columns,
         box=box.SIMPLE_HEAD,
-        caption=scope(evaluation),
+        caption=scope(evaluation) + other,
         min_width=50,
     )
     table.caption_justify = "left"
@@ -36,15 +40,20 @@ def figures_table(evaluation: Evaluation) -> Table:
 
 
 def markdown_summary(record: RunRecord) -> str:
-    """The verdict and the main figures. It quotes nothing from the data, so nothing is escaped."""
+    """The verdict and the main figures."""
     verdict, evaluation = record.verdict, record.evaluation
     parts = []
     if verdict:
-        parts += [f"## Gate: {verdict.status}", verdict.reason]
+        parts += [
+            f"## Gate: {verdict.status}",
+            *map(_as_text, filter(None, (verdict.reason, verdict.remedy))),
+        ]
     if evaluation:
         parts.append(scope(evaluation))
     if evaluation and evaluation.users:
         parts += [_figures(evaluation), "### NDCG@10 by slice", _slices(evaluation)]
+    if evaluation and evaluation.other:
+        parts.append(other_question(evaluation.other))
     if evaluation and evaluation.context:
         gain = signed(evaluation.context.gain)
         parts.append(f"Given each test event's context, NDCG@10 changes by {gain}.")
@@ -59,6 +68,8 @@ def logged_metrics(evaluation: Evaluation) -> dict[str, float]:
         logged[f"{HEADLINE}_over_{rival}"] = difference.value
     for part in evaluation.slices:
         logged[f"{part.name.replace(' ', '_')}_{HEADLINE}"] = part.figures[MODEL][HEADLINE].value
+    if other := evaluation.other:
+        logged[f"{other.question.replace(' ', '_')}_{HEADLINE}"] = other.metrics[HEADLINE]
     if evaluation.context:
         recall = f"recall@{HEADLINE_K}"
         logged[f"event_{recall}_without_context"] = evaluation.context.without[recall]
@@ -66,6 +77,11 @@ def logged_metrics(evaluation: Evaluation) -> dict[str, float]:
     if evaluation.index_recall is not None:
         logged["index_recall"] = evaluation.index_recall
     return logged | {"test_users": evaluation.users, "events": evaluation.input_events}
+
+
+def _as_text(sentence: str) -> str:
+    """A reason can name the user's columns, which must not become Markdown or HTML."""
+    return re.sub(r"[\\`*_\[\]<>&|~]", r"\\\g<0>", " ".join(sentence.split()))
 
 
 def _shown(evaluation: Evaluation) -> list[str]:

@@ -4,7 +4,17 @@ from datetime import UTC, datetime
 from typing import Any
 
 from towerline.evaluation.record import RunRecord
-from towerline.evaluation.results import COVERAGE, HEADLINE, HEADLINE_K, Difference, Evaluation
+from towerline.evaluation.results import (
+    COVERAGE,
+    HEADLINE,
+    HEADLINE_K,
+    LIVE,
+    NAMES,
+    Comparison,
+    Difference,
+    Evaluation,
+)
+from towerline.metrics import NEXT_EVENT
 
 _MEASURES = {"ndcg": "NDCG", "mrr": "MRR", "hit_rate": "Hit rate"}
 
@@ -18,11 +28,11 @@ def metric_name(metric: str) -> str:
     return f"{_MEASURES.get(measure, capitalised(measure))}@{k}"
 
 
-def cut_offs(evaluation: Evaluation) -> list[int]:
+def cut_offs(evaluation: Comparison) -> list[int]:
     return sorted({int(metric.partition("@")[2]) for metric in evaluation.metrics})
 
 
-def main_metrics(evaluation: Evaluation) -> list[str]:
+def main_metrics(evaluation: Comparison) -> list[str]:
     """The columns of every table of figures."""
     recalls = [f"recall@{k}" for k in sorted({HEADLINE_K, *cut_offs(evaluation)[-1:]})]
     return [HEADLINE, *recalls, f"mrr@{HEADLINE_K}", f"hit_rate@{HEADLINE_K}", COVERAGE]
@@ -44,14 +54,34 @@ def moment(when: datetime) -> str:
     return f"{when.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
+def instant(epoch_seconds: int) -> str:
+    return moment(datetime.fromtimestamp(epoch_seconds, UTC))
+
+
+def asked(comparison: Comparison) -> str:
+    if comparison.question == NEXT_EVENT:
+        return "each asked for their last event, given the earlier ones as fresh events"
+    return "each asked for their next visits"
+
+
 def scope(evaluation: Evaluation) -> str:
     """One sentence on what the figures were measured on."""
     if not evaluation.users:
         return "No test event could be scored, so there are no figures."
     seen = "left out" if evaluation.seen == "exclude" else "allowed"
     return (
-        f"{evaluation.users:,} test users, each ranked against {evaluation.items:,} items; "
+        f"{evaluation.users:,} test users, {asked(evaluation)}, among {evaluation.items:,} items; "
         f"items that a user already had are {seen}."
+    )
+
+
+def other_question(other: Comparison) -> str:
+    """One sentence on the question that is not the headline."""
+    rivals = [name for name in (LIVE, other.best_baseline) if name and name in other.systems]
+    figures = ", ".join(f"{NAMES[name]} {figure(other.systems[name][HEADLINE])}" for name in rivals)
+    return (
+        f"{counted(other.users, 'test user')}, {asked(other)}: NDCG@10 "
+        f"{figure(other.metrics[HEADLINE])}, against {figures}."
     )
 
 

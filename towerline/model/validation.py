@@ -9,7 +9,7 @@ from scipy import sparse
 
 from towerline.data import VALIDATION, EventLog
 from towerline.features import FeatureExtractor, Histories, Queries
-from towerline.metrics import FIRST_VISIT, NEXT_EVENT, Question, ranking_metrics
+from towerline.metrics import FIRST_VISIT, NEXT_EVENT, Question, ranking_metrics, without
 
 if TYPE_CHECKING:
     from towerline.model.recommender import Recommender
@@ -89,7 +89,5 @@ class HeldOut:
         users = recommender.encode_users(self.queries)
         _, lists = faiss.knn(users, items, depth, faiss.METRIC_INNER_PRODUCT)
         if self.exclude_seen:
-            rows = np.arange(len(lists))[:, None]
-            had = histories.matrix(len(items))[rows, np.maximum(lists, 0)].toarray() > 0
-            lists = np.where(had, -1, lists)[rows, np.argsort(had, axis=1, kind="stable")]
+            lists = without(lists, histories.matrix(len(items)))
         return ranking_metrics(lists[:, :K], self.wanted, ks=(K,))[f"ndcg@{K}"]

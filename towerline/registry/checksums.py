@@ -4,8 +4,7 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from towerline.errors import TowerlineError
-from towerline.registry.documents import StoredFile, Version
+from towerline.registry.documents import DamageError, StoredFile, Version
 from towerline.registry.locations import transfer
 
 
@@ -33,8 +32,8 @@ def describe(file: Path) -> StoredFile:
 def verify(folder: Path, files: Mapping[str, StoredFile], source: str) -> None:
     def check(name: str) -> None:
         if not (folder / name).is_file():
-            raise TowerlineError(f"{source}/{name}: is missing; the version is damaged")
+            raise DamageError(f"{source}/{name}: is missing; the version is damaged")
         if describe(folder / name) != files[name]:
-            raise TowerlineError(f"{source}/{name}: wrong checksum; the version is damaged")
+            raise DamageError(f"{source}/{name}: wrong checksum; the version is damaged")
 
     transfer(check, files)

@@ -8,27 +8,30 @@ from pydantic import BaseModel, ConfigDict
 
 from towerline.errors import TowerlineError
 
-FORMAT = 1
 MANIFEST = "manifest.json"
+
+
+class DamageError(TowerlineError):
+    """Something stored is missing, or is not what was written."""
 
 
 class Document(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    format: int = FORMAT
+    format: int = 1
 
     @classmethod
     def parse(cls, content: bytes, source: str) -> Self:
         try:
             values = json.loads(content)
-            if values["format"] > FORMAT:
+            if values["format"] > (newest := cls.model_fields["format"].default):
                 raise TowerlineError(
                     f"{source}: has format {values['format']}, and this Towerline reads up to "
-                    f"{FORMAT}; upgrade Towerline"
+                    f"{newest}; upgrade Towerline"
                 )
             return cls.model_validate(values)
         except (ValueError, LookupError, TypeError) as error:
-            raise TowerlineError(f"{source}: is damaged, or is not Towerline's") from error
+            raise DamageError(f"{source}: is damaged, or is not Towerline's") from error
 
     def encode(self) -> bytes:
         return self.model_dump_json(indent=2).encode()
@@ -44,6 +47,8 @@ class Lineage(BaseModel):
     """When that run read its data. Of two versions, the one that started later is the fresher."""
     code_version: str
     data_fingerprint: str
+    newest_event: int | None = None
+    """An epoch second, where the events have timestamps."""
     data_schema: dict[str, Any] = {}
     settings: dict[str, Any] = {}
     split: dict[str, Any] = {}
@@ -63,6 +68,7 @@ class StoredFile(BaseModel):
 class Version(Document):
     """A version's manifest. It is written last, so a version that has one is whole."""
 
+    format: int = 2
     id: str
     created: datetime
     lineage: Lineage

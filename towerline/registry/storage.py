@@ -61,6 +61,10 @@ class Storage(ABC):
     def delete(self, key: str) -> None:
         """Remove `key` if it is there."""
 
+    def delete_folder(self, folder: str) -> None:
+        for key in list(self.keys(f"{folder}/")):
+            self.delete(key)
+
 
 class LocalStorage(Storage):
     def __init__(self, folder: Path | str) -> None:
@@ -108,6 +112,9 @@ class LocalStorage(Storage):
 
     def delete(self, key: str) -> None:
         (self.folder / key).unlink(missing_ok=True)
+
+    def delete_folder(self, folder: str) -> None:
+        shutil.rmtree(self.folder / folder, ignore_errors=True)
 
     def _replace(self, key: str, fill: Callable[[Path], object]) -> None:
         target = self.folder / key

@@ -1,18 +1,22 @@
 """Immutable model versions under a root, and the pointer that names the live one."""
 
 import atexit
+import logging
 import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from towerline.errors import TowerlineError
 from towerline.registry.checksums import describe, files_of_part, files_under, verify
-from towerline.registry.documents import MANIFEST, Lineage, Pointer, Version
+from towerline.registry.documents import MANIFEST, DamageError, Lineage, Pointer, Version
 from towerline.registry.locations import local_file, open_storage, transfer
 from towerline.registry.storage import LocalStorage
+
+logger = logging.getLogger(__name__)
 
 _POINTER = "live.json"
 _ROLLBACK_DEPTH = 100
@@ -40,20 +44,31 @@ class Registry:
     def version(self, version_id: str) -> Version:
         version = self._manifest(version_id)
         if version is None:
-            raise TowerlineError(
+            raise DamageError(
                 f"{self.storage.uri()}: has no version '{version_id}'; see `towerline models list`"
             )
         return version
 
     def versions(self) -> list[Version]:
-        """Every whole version, oldest first."""
-        found = transfer(self._manifest, self.storage.folders("versions"))
+        """Every version with a whole manifest, oldest first. A damaged one hides no other."""
+
+        def readable(version_id: str) -> Version | None:
+            try:
+                return self._manifest(version_id)
+            except DamageError as error:
+                logger.warning("%s", error)
+                return None
+
+        found = transfer(readable, self.storage.folders("versions"))
         return sorted(filter(None, found), key=lambda version: version.created)
 
-    def newest(self) -> Version | None:
-        """The whole version with the latest id, whether or not it is live."""
-        manifests = map(self._manifest, reversed(self.storage.folders("versions")))
-        return next(filter(None, manifests), None)
+    def unfinished(self) -> list[str]:
+        """The folders of versions that have no manifest, other than any that has been live."""
+        pointer, _ = self._pointer()
+        once_live = {pointer.version, *pointer.previous} if pointer else set()
+        names = [name for name in self.storage.folders("versions") if name not in once_live]
+        manifests = transfer(lambda name: self.storage.read(f"versions/{name}/{MANIFEST}"), names)
+        return [name for name, stored in zip(names, manifests, strict=True) if stored is None]
 
     def fetch(self, version_id: str, part: str = "", into: Path | None = None) -> Path:
         """A local, checked copy of a version, or of one `part` of it such as "serving".
@@ -105,14 +120,20 @@ class Registry:
         self._move_pointer(lambda pointer: _advanced(pointer, version_id))
 
     def rollback(self) -> str:
-        """Return to the version that was live before this one, and name it."""
+        """Return to the latest whole version that was live before this one, and name it."""
 
         def stepped_back(pointer: Pointer | None) -> Pointer:
-            if not pointer or not pointer.previous:
-                raise TowerlineError(f"{self.storage.uri()}: no earlier version has been live")
-            *previous, version_id = pointer.previous
-            self.fetch(version_id)
-            return Pointer(version=version_id, previous=previous)
+            previous, damage = list(pointer.previous) if pointer else [], ""
+            while previous:
+                version_id = previous.pop()
+                try:
+                    self.fetch(version_id)
+                except DamageError as error:
+                    logger.warning("passing over version %s: %s", version_id, error)
+                    damage = f" that is still whole ({error})"
+                else:
+                    return Pointer(version=version_id, previous=previous)
+            raise TowerlineError(f"{self.storage.uri()}: no earlier version has been live{damage}")
 
         return str(self._move_pointer(stepped_back))
 
@@ -133,7 +154,13 @@ class Registry:
             return
         sources = dict(files_under(parts))
         folder = f"versions/{version_id}"
-        transfer(lambda name: self.storage.upload(sources[name], f"{folder}/{name}"), sources)
+        try:
+            transfer(lambda name: self.storage.upload(sources[name], f"{folder}/{name}"), sources)
+        except (TowerlineError, OSError):
+            # On a full disk, half a version would keep the run from recording why it failed.
+            with suppress(TowerlineError, OSError):
+                self.storage.delete_folder(folder)
+            raise
         files = dict(zip(sources, transfer(describe, sources.values()), strict=True))
         version = Version(id=version_id, created=datetime.now(UTC), lineage=lineage, files=files)
         self.storage.write(f"{folder}/{MANIFEST}", version.encode())

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from towerline import evaluation as judging
 from towerline.data import EventLog
-from towerline.registry import Registry
+from towerline.evaluation.export import check_export
 from towerline.retrieval import Retriever
 from towerline.steps.plan import Plan, version_record, write_text
 from towerline.steps.run import step
@@ -20,10 +20,17 @@ def evaluate(
     planned = Plan.load(plan)
     with step("evaluate", planned.root, planned.run_id) as run:
         log, settings = EventLog(data), planned.settings
-        live = _live_with_todays_histories(planned, run.registry, log)
-        evaluation = judging.evaluate(Retriever.load(evaluated), log, settings, live=live)
-        recorded = version_record(run.registry, planned.live).evaluation if planned.live else None
-        decision = judging.decide(evaluation, recorded, settings)
+        live = planned.live_model(run.registry) if planned.comparable else None
+        export, recorded, new_since = [], None, None
+        if planned.live:
+            record = version_record(run.registry, planned.live)
+            serving = Retriever.load(run.registry.fetch(planned.live, "serving"))
+            export, recorded = check_export(log, serving, record, settings), record.evaluation
+            new_since = serving.histories.now if log.split.method == "time" else None
+        evaluation = judging.evaluate(
+            Retriever.load(evaluated), log, settings, live=live, new_since=new_since
+        )
+        decision = judging.decide(evaluation, recorded, settings, export, planned.live)
         run.update(evaluation=evaluation, verdict=decision)
         if not decision.promote:
             run.end("refused")
@@ -32,12 +39,3 @@ def evaluate(
         write_text(report, run.report())
         run.summary = f"{evaluation.users:,} test users, each against the whole catalogue"
     return judging.logged_metrics(evaluation)
-
-
-def _live_with_todays_histories(plan: Plan, registry: Registry, log: EventLog) -> Retriever | None:
-    if not plan.comparable:
-        return None
-    live = plan.live_model(registry)
-    # Its repeat term means nothing under the other rule for seen items, so it is then refitted.
-    terms = live.terms if live.seen == log.seen else None
-    return Retriever.build(live.recommender, log.before_test(), plan.settings, terms=terms)

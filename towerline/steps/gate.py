@@ -13,5 +13,5 @@ def gate(*, plan: Path, verdict: Path) -> None:
     with step("gate", planned.root, planned.run_id) as run:
         decision = Verdict.model_validate_json(verdict.read_bytes())
         if not decision.promote:
-            refuse("gate", decision.reason)
+            refuse("gate", f"{decision.reason} {decision.remedy}")
         run.summary = decision.status

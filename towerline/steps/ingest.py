@@ -4,16 +4,18 @@ import logging
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import towerline
 from towerline import data as datasets
 from towerline.config import Settings
 from towerline.data import EventLog, Profile, Split
 from towerline.errors import TowerlineError
 from towerline.features import check_towers_have_input
 from towerline.registry import Lineage, Version, new_id
+from towerline.registry.documents import DamageError
 from towerline.steps.inputs import EXAMPLE, open_inputs, parsed, source_name
-from towerline.steps.plan import Plan, recipe, version_record, write_text
+from towerline.steps.leftovers import clear_leftovers
+from towerline.steps.plan import Plan, code_version, schema_of, version_record, write_text
 from towerline.steps.run import Run, step
+from towerline.steps.unchanged import check_not_overdue, made_the_same_way
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +54,12 @@ def ingest(
         )
         write_text(profile, run.record.model_dump_json(indent=2, include={"profile", "drift"}))
         run.summary = _summary(log, events)
-        same = chosen.retraining.skip_unchanged and _made_the_same_way(run, decided, live)
+        clear_leftovers(run.registry, run.record.id, decided.training_key)
+        same = None
+        if live and chosen.retraining.skip_unchanged:
+            versions, today = run.registry.versions(), decided.lineage
+            check_not_overdue(run.registry, versions, today, chosen.retraining.overdue_days)
+            same = made_the_same_way(run.registry, versions, today, live)
         if same:
             run.end("skipped", f"Data and settings are unchanged since version {same.id}.")
     return not same
@@ -60,9 +67,15 @@ def ingest(
 
 def _live_version(run: Run) -> Version | None:
     """The example's model neither replaces a real one nor sets the bar for it."""
-    live = run.registry.live()
-    if live is None:
-        return None
+    try:
+        if (live := run.registry.live()) is None:
+            return None
+        run.registry.fetch(live.id)
+    except DamageError as error:
+        raise TowerlineError(
+            f"the live version is damaged: {error}. `towerline models rollback` makes the latest "
+            "whole version live; if there is none, delete live.json to start afresh"
+        ) from None
     was_example = version_record(run.registry, live.id).source == EXAMPLE
     if was_example == (run.record.source == EXAMPLE):
         return live
@@ -79,32 +92,30 @@ def _plan(run: Run, settings: Settings, log: EventLog, live: Version | None) -> 
     lineage = Lineage(
         run=run.record.id,
         started=run.record.started,
-        code_version=towerline.__version__,
+        code_version=code_version(),
         data_fingerprint=log.profile.fingerprint,
+        newest_event=log.profile.last_time,
         data_schema=log.schema.model_dump(mode="json"),
         settings=settings.model_dump(mode="json", exclude={"platform"}),
         split=log.split.model_dump(mode="json"),
     )
     if live is None:
         return Plan(root=root, settings=settings, lineage=lineage)
-    obstacle = _obstacle_to_comparing(log, lineage, live.lineage)
-    if obstacle:
-        logger.warning("%s, so training starts cold and is compared with baselines only", obstacle)
-    elif any(lineage.settings[s] != live.lineage.settings[s] for s in ("model", "features")):
-        logger.info("model settings differ from the live version's, so training starts cold")
+    comparable = log.split.comparable_with(Split.model_validate(live.lineage.split))
+    if not comparable:
+        logger.warning(
+            "the live model may have seen today's test events, so training starts cold and the "
+            "model is compared with the baselines only"
+        )
+    elif _shape_of(lineage) != _shape_of(live.lineage):
+        logger.info("the schema or model settings have changed, so training starts cold")
     elif settings.retraining.warm_start:
         lineage = lineage.model_copy(update={"warm_start_from": live.id})
-    return Plan(
-        root=root, settings=settings, lineage=lineage, live=live.id, comparable=not obstacle
-    )
+    return Plan(root=root, settings=settings, lineage=lineage, live=live.id, comparable=comparable)
 
 
-def _obstacle_to_comparing(log: EventLog, today: Lineage, live: Lineage) -> str | None:
-    if today.data_schema != live.data_schema:
-        return "the schema differs from the live version's"
-    if not log.split.comparable_with(Split.model_validate(live.split)):
-        return "the live version was split differently and may have seen today's test events"
-    return None
+def _shape_of(lineage: Lineage) -> tuple:
+    return schema_of(lineage), lineage.settings["model"], lineage.settings["features"]
 
 
 def _drift(run: Run, log: EventLog, live: Version | None) -> list:
@@ -112,16 +123,6 @@ def _drift(run: Run, log: EventLog, live: Version | None) -> list:
         return []
     earlier = Profile.model_validate(version_record(run.registry, live.id).profile)
     return [change.model_dump(mode="json") for change in datasets.drift(log.profile, earlier)]
-
-
-def _made_the_same_way(run: Run, plan: Plan, live: Version | None) -> Version | None:
-    """The newest version counts too: else the next run would undo a rollback by remaking it."""
-    if live is None:
-        return None
-    for version in (live, run.registry.newest()):
-        if version and recipe(version.lineage) == recipe(plan.lineage):
-            return version
-    return None
 
 
 def _summary(log: EventLog, events: str) -> str:

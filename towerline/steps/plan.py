@@ -1,18 +1,23 @@
 """What ingest decides for the rest of a run, and how the run relates to the live version."""
 
 import hashlib
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel
 
+import towerline
 from towerline.config import Settings
 from towerline.errors import TowerlineError
 from towerline.evaluation.record import RunRecord
 from towerline.registry import Lineage, Registry
+from towerline.schema import Schema
 
 if TYPE_CHECKING:
     from towerline.retrieval import Retriever
+
+_NOT_IN_RECIPE: dict[str, Any] = {"retraining": True, "gate": {"accept_changes_since"}}
 
 
 class Plan(BaseModel):
@@ -57,8 +62,27 @@ class Plan(BaseModel):
 
 def recipe(lineage: Lineage) -> tuple:
     """Everything that decides what a run makes."""
-    settings = {name: value for name, value in lineage.settings.items() if name != "retraining"}
-    return lineage.data_fingerprint, lineage.data_schema, settings, lineage.code_version
+    return lineage.data_fingerprint, *method_of(lineage)
+
+
+def method_of(lineage: Lineage) -> tuple:
+    """The recipe, less the data."""
+    settings = Settings.model_validate(lineage.settings).model_dump(exclude=_NOT_IN_RECIPE)
+    return schema_of(lineage), settings, lineage.code_version
+
+
+def schema_of(lineage: Lineage) -> Schema:
+    return Schema.model_validate(lineage.data_schema).meaning()
+
+
+@cache
+def code_version() -> str:
+    """The release, and a digest of its source, which can change under one number."""
+    package, digest = Path(towerline.__file__).parent, hashlib.sha256()
+    for file in sorted(package.rglob("*.py")):
+        if "_dag" not in file.relative_to(package).parts:  # only a wheel has it here
+            digest.update(file.read_bytes())
+    return f"{towerline.__version__}+{digest.hexdigest()[:12]}"
 
 
 def version_record(registry: Registry, version: str) -> RunRecord:

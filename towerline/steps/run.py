@@ -14,10 +14,12 @@ from towerline.errors import TowerlineError
 from towerline.evaluation.history import read_records, write_index
 from towerline.evaluation.record import Outcome, RunRecord
 from towerline.registry import Registry
+from towerline.registry.liveness import watched
 from towerline.steps import REFUSED, STARTED
 
 logger = logging.getLogger(__name__)
 
+STOPPED = "stopped from outside: cancelled or pre-empted"
 _RUNS_IN_TREND = 60
 
 
@@ -78,7 +80,8 @@ def step(name: str, root: str, run_id: str, *, writes: bool = True) -> Iterator[
         try:
             run = Run(root, run_id, writes=writes)
             run.begin(name)
-            yield run
+            with watched(run.registry.storage, run_id, beats=writes):
+                yield run
             seconds, megabytes = round(time.perf_counter() - STARTED, 2), _peak_megabytes()
             run.update(
                 seconds=run.record.seconds | {name: seconds},
@@ -113,7 +116,7 @@ def _sigterm_as_error() -> Iterator[None]:
     """Pre-emption and cancelling arrive as SIGTERM, which would otherwise leave no record."""
 
     def stop(*_: object) -> NoReturn:
-        raise TowerlineError("stopped from outside: cancelled or pre-empted")
+        raise TowerlineError(STOPPED)
 
     earlier = signal.signal(signal.SIGTERM, stop)
     try:
