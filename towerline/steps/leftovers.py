@@ -1,4 +1,4 @@
-"""Clears what killed runs left under the root. No version, and nothing of a live run, is touched."""
+"""Clears what killed runs left under the root. Whole versions and ongoing runs are left alone."""
 
 import logging
 from contextlib import suppress

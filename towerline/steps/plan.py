@@ -3,7 +3,7 @@
 import hashlib
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from pydantic import BaseModel
 
@@ -11,13 +11,14 @@ import towerline
 from towerline.config import Settings
 from towerline.errors import TowerlineError
 from towerline.evaluation.record import RunRecord
+from towerline.evaluation.wording import flattened
 from towerline.registry import Lineage, Registry
 from towerline.schema import Schema
 
 if TYPE_CHECKING:
     from towerline.retrieval import Retriever
 
-_NOT_IN_RECIPE: dict[str, Any] = {"retraining": True, "gate": {"accept_changes_since"}}
+_NOT_IN_RECIPE = ("retraining.", "gate.accept_changes_since")
 
 
 class Plan(BaseModel):
@@ -67,7 +68,8 @@ def recipe(lineage: Lineage) -> tuple:
 
 def method_of(lineage: Lineage) -> tuple:
     """The recipe, less the data."""
-    settings = Settings.model_validate(lineage.settings).model_dump(exclude=_NOT_IN_RECIPE)
+    settings = flattened(lineage.settings)
+    settings = {key: value for key, value in settings.items() if not key.startswith(_NOT_IN_RECIPE)}
     return schema_of(lineage), settings, lineage.code_version
 
 

@@ -1,0 +1,1 @@
+"""A quarter of unattended daily runs on the generated shop."""
