@@ -4,11 +4,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from towerline.data import limits
+from towerline.data.requests import WHOLE_FLOAT
+from towerline.data.values import unsuffixed
 from towerline.errors import TowerlineError
 
 # What R, pandas, spreadsheets and databases write for an empty cell.
 EMPTY_MARKS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"]
-_NUMERAL = r"^-?\d+(\.0)?$"
+_NUMERAL = rf"^(-?\d+|{WHOLE_FLOAT})$"
 _ROUNDED = r"^-?\d[.,]\d+[eE]\+\d\d$"
 
 
@@ -43,5 +45,5 @@ def meant_ids(
     suffixed = pc.ends_with(ids, ".0")
     if pc.all(suffixed).as_py() or (by_file and pc.any(suffixed).as_py()):
         notes.append(f"The suffix .0 was dropped from the ids in column '{name}'.")
-        return pc.if_else(suffixed, pc.utf8_slice_codeunits(ids, 0, -2), ids)
+        return pc.if_else(suffixed, unsuffixed(ids), ids)
     return ids

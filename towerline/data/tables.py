@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from towerline.data import limits
 from towerline.data.header import match_columns
 from towerline.data.ids import meant_ids
+from towerline.data.requests import ID_PADDING
 from towerline.data.source import Chunk, Source
 from towerline.data.values import flat, id_text, staged_column
 from towerline.data.workspace import Workspace
@@ -19,7 +20,7 @@ _FOOTER = r"(?i)^((grand )?totals?|sum|```):?$"
 
 def chunk_ids(chunk: Chunk, column: pa.Array, name: str) -> pa.Array:
     ids = id_text(column, name)
-    return pc.utf8_trim(ids, " \t\xa0\0") if chunk.typed_by_hand else ids
+    return pc.utf8_trim(ids, ID_PADDING) if chunk.typed_by_hand else ids
 
 
 def read_table(

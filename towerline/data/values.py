@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from towerline.data import limits
 from towerline.data.cells import cell_text, table_of_frame, text_column
 from towerline.data.header import match_columns
+from towerline.data.requests import TRUTH_VALUES, WHOLE_FLOAT, bytes_text, exact_below
 from towerline.errors import TowerlineError
 from towerline.numerals import PLAIN, decimal_mark, read_numbers
 
@@ -64,10 +65,11 @@ def as_text(column: pa.Array) -> pa.Array:
         column = pc.if_else(pc.is_nan(column), None, column)
     if pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
         return text_column(column.to_pylist())
-    try:
-        return column.cast(pa.string())
-    except pa.ArrowInvalid:  # Bytes that are no text, such as binary UUIDs.
-        return pa.array([value and value.hex() for value in column.to_pylist()], pa.string())
+    if "binary" in str(column.type):
+        distinct = column.cast(pa.binary()).dictionary_encode()
+        text = pa.array(map(bytes_text, distinct.dictionary.to_pylist()), pa.string())
+        return text.take(distinct.indices)
+    return column.cast(pa.string())
 
 
 def id_text(column: pa.Array, name: str) -> pa.Array:
@@ -76,10 +78,8 @@ def id_text(column: pa.Array, name: str) -> pa.Array:
     if not pa.types.is_floating(column.type):
         return as_text(column)
     column = pc.if_else(pc.is_nan(column), None, column)
-    exact_below = 2.0 ** (24 if column.type.bit_width < 64 else 53)
-    doubtful = pc.or_(
-        pc.not_equal(pc.floor(column), column), pc.greater_equal(pc.abs(column), exact_below)
-    )
+    too_long = pc.greater_equal(pc.abs(column), exact_below(column.type.bit_width))
+    doubtful = pc.or_(pc.not_equal(pc.floor(column), column), too_long)
     for value in column.filter(doubtful)[:1].to_pylist():
         raise TowerlineError(
             f"column '{name}' holds ids as floats, such as {value!r}, which may have been rounded; "
@@ -100,11 +100,19 @@ def _tidy(text: pa.Array) -> pa.Array:
 
 
 def _labels(column: pa.Array) -> pa.Array:
-    """Category values. `3.0` is what pandas makes of `3` in a column with gaps."""
+    """Category values, as `read_category` reads each."""
     text = _tidy(as_text(column))
     if pc.any(pc.ends_with(text, ".0")).as_py():
-        text = pc.replace_substring_regex(text, r"^(-?\d+)\.0$", r"\1")
-    return text
+        text = pc.if_else(
+            pc.match_substring_regex(text, f"^{WHOLE_FLOAT}$"), unsuffixed(text), text
+        )
+    lower = pc.ascii_lower(text)
+    return pc.if_else(pc.is_in(lower, pa.array(TRUTH_VALUES)), lower, text)
+
+
+def unsuffixed(text: pa.Array) -> pa.Array:
+    """Whole floats without their `.0`."""
+    return pc.utf8_slice_codeunits(text, 0, -2)
 
 
 def _is_list(column: pa.Array) -> bool:
