@@ -2,6 +2,19 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+from tests.data.exports import (
+    dates,
+    draw,
+    item,
+    line,
+    log,
+    order,
+    ordered,
+    seconds,
+    text,
+    user,
+    uuids,
+)
 from tests.data.logs import daily, frame
 from towerline.cli import app
 from towerline.data import ingest
@@ -23,7 +36,9 @@ def init(*arguments):
 def test_init_finds_the_schema_of_the_shop_and_says_what_to_run(shop, tmp_path):
     file = tmp_path / "schema.yaml"
     said = init("--events", shop.events, "--users", shop.users, "--items", shop.items, "-o", file)
-    assert Schema.load(file) == Schema.load(shop.schema).model_copy(update={"description": None})
+    changes = {"description": None, "dislike": ("event_type=return",)}
+    assert Schema.load(file) == Schema.load(shop.schema).model_copy(update=changes)
+    assert "dislike event_type=return" in said
     assert f"towerline run --schema {file} --events {shop.events} --users" in said
     with pytest.raises(TowerlineError, match="--force"):
         init("--events", shop.events, "-o", file)
@@ -54,10 +69,11 @@ def test_where_it_cannot_tell_it_names_the_candidates_and_a_flag_settles_it():
     with pytest.raises(TowerlineError, match=r"the user; the candidates are 'who'.*--user"):
         infer_schema(events)
     assert infer_schema(events, roles=Roles(user="WHO")).schema.user_id == "who"
-    events = daily(3).assign(product_id="p", seen_at=daily(3)["at"] + 5)
-    with pytest.raises(TowerlineError, match=r"'item_id', 'product_id'. Name it with --item"):
+    times = {"sent_at": ordered, "seen_at": seconds[::-1].to_numpy() // 20_000 * 20_000}
+    events = log(product_id=draw(range(50)), **times).drop(columns="timestamp")
+    with pytest.raises(TowerlineError, match=r"'product_id'.*'seen_at'.* --item and --timestamp"):
         infer_schema(events)
-    with pytest.raises(TowerlineError, match=r"'at', 'seen_at'. Name it with --timestamp"):
+    with pytest.raises(TowerlineError, match=r"'sent_at', 'seen_at'. Name it with --timestamp"):
         infer_schema(events, roles=Roles(item="item_id"))
     assert (
         infer_schema(events, roles=Roles(item="item_id", timestamp="none")).schema.clock == "none"
@@ -102,3 +118,97 @@ def test_a_layout_is_asked_for_then_kept_in_the_schema(tmp_path):
     init(*flags, "--layout", "items.separator=::", "--layout", "items.columns=movieId,title,genres")
     film = ingest(Schema.load(file), events, items=films).items().iloc[0]
     assert (film.title, list(film.genres)) == ("Amélie, la suite", ["Comedy", "Drama"])
+
+
+@pytest.mark.parametrize(
+    ("who", "what"),
+    [
+        ("user_id:token", "item_id:token"),
+        ("userID", "artistID"),
+        ("household_id", "Lineitem sku"),
+        ("crm_customer_id", "wine_id"),
+        ("Kundennummer", "Artikelnr"),
+    ],
+)
+def test_ids_are_found_under_other_names(who, what):
+    schema = infer_schema(pd.DataFrame({what: item, who: user})).schema
+    assert (schema.user_id, schema.item_id) == (who, what)
+
+
+def test_values_tell_the_roles_where_names_do_not():
+    events = pd.DataFrame({"kto": user, "co": item, "kiedy": seconds * 1000})
+    with pytest.raises(TowerlineError, match="Name them with --user and --item"):
+        infer_schema(events)
+    users, items = pd.DataFrame({"kto": user.unique()}), pd.DataFrame({"co": item.unique()})
+    schema = infer_schema(events, users, items).schema
+    assert (schema.user_id, schema.item_id, schema.timestamp) == ("kto", "co", "kiedy")
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        ({"step": order * 3 + line}, "step"),
+        ({"uhr": dates("%H:%M:%S")}, "uhr"),
+        ({"line_number": line}, None),
+        ({"duration": dates("%H:%M:%S")}, None),
+    ],
+)
+def test_a_step_or_a_time_of_day_orders_the_events_of_a_day(columns, expected):
+    schema = infer_schema(log(**columns).assign(timestamp=dates("%Y-%m-%d"))).schema
+    assert (schema.timestamp, schema.order) == ("timestamp", expected)
+
+
+def test_context_is_only_what_a_request_could_know():
+    events = log(
+        device=draw(["phone", "desk"]),
+        shade=text("{}-{}", item, draw(["a", "b", "c"])),
+        token=uuids(order),
+        ref=text("r{}", order),
+        batch=text("b{}", order // 40),
+    )
+    schema = infer_schema(events).schema
+    assert [*schema.context, *schema.user_features] == ["device"]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "expected"),
+    [
+        ("size", ["1", "2", "3", "4", "5+"], "category"),
+        ("rooms", [*"123456789", "10+"], "category"),
+        ("size", ["2", "3", "2XL", "3XL", "4"], "category"),
+        ("cost", ["12.5", "3", "n/a", "-"], "number"),
+        ("price", ["12.5", "3", "8", "on request"], "number"),
+        ("weight", ["2 kg", "3 kg", "12 kg"], "number"),
+    ],
+)
+def test_words_among_numbers_are_either_grades_or_gaps(name, values, expected):
+    items = pd.DataFrame({"item_id": range(1, 41), name: (values * 40)[:40]})
+    assert infer_schema(log(), items=items).schema.item[name] == expected
+
+
+def test_orders_and_their_lines_are_to_be_joined(tmp_path):
+    orders = pd.DataFrame({"order_id": order, "user_id": user}).drop_duplicates()
+    lines = pd.DataFrame({"order_id": order, "sku": item})
+    orders.to_csv(tmp_path / "orders.csv", index=False)
+    lines.to_csv(tmp_path / "lines.csv", index=False)
+    for inputs in ([tmp_path], [lines, orders], [orders, None, lines]):
+        with pytest.raises(TowerlineError, match=r"join the.* on 'order_id'"):
+            infer_schema(*inputs)
+    schema = infer_schema(lines.merge(orders, on="order_id")).schema
+    assert (schema.user_id, schema.item_id) == ("user_id", "sku")
+
+
+def test_a_table_among_the_events_is_named(tmp_path):
+    log().to_csv(tmp_path / "log.csv", index=False)
+    (tmp_path / "goods.csv").write_text("item_id,colour\n1,red\n")
+    with pytest.raises(TowerlineError, match=r"goods.csv has \['item_id', 'colour'\].*--items"):
+        infer_schema(tmp_path)
+
+
+def test_a_column_that_older_files_lack_is_left_out(tmp_path):
+    events = log(device=draw(["phone", "desk"]))
+    events[:300].drop(columns="device").to_csv(tmp_path / "1.csv", index=False)
+    events[300:].to_csv(tmp_path / "2.csv", index=False)
+    proposal = infer_schema(tmp_path)
+    assert proposal.choices[-1].reason == "1.csv lacks it"
+    assert ingest(proposal.schema, tmp_path).count() == len(events)

@@ -1,33 +1,27 @@
 """A schema for a set of files, with the reason for each choice."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
 from towerline.data.header import match_columns
-from towerline.data.inference import names
-from towerline.data.inference.roles import Found, Roles, find_roles
-from towerline.data.inference.sample import feature_type, numbers_in, sample_rows
+from towerline.data.inference import labels
+from towerline.data.inference.clock import unusual_date_format
+from towerline.data.inference.columns import LEFT_OUT, Choice, from_events, left_out
+from towerline.data.inference.feedback import find_conditions, rules_for
+from towerline.data.inference.findings import Finding
+from towerline.data.inference.folders import Headers, file_without, read_headers, require_one_table
+from towerline.data.inference.log import SampledLog
+from towerline.data.inference.roles import Roles, find_roles
+from towerline.data.inference.sample import sample_rows
+from towerline.data.inference.survey import survey
+from towerline.data.inference.tables import from_table
 from towerline.data.source import Input, Source
-from towerline.data.values import staged_column
 from towerline.errors import TowerlineError
 from towerline.schema import Files, Schema
 
-LEFT_OUT = "left out"
-# Prices and titles change now and then, so an item's columns need not be quite constant.
-_STEADY = {"user": 0.9, "item": 0.6}
-_MOST_CONTEXT_VALUES = 1_000
-
-
-@dataclass(frozen=True)
-class Choice:
-    """What became of one column. `place` is a key of the schema, or LEFT_OUT."""
-
-    column: str
-    place: str
-    type: str | None
-    reason: str
+_SIDES = ("user", "item")
 
 
 @dataclass(frozen=True)
@@ -51,124 +45,101 @@ def infer_schema(
     roles: Roles = Roles(),  # noqa: B008  (frozen)
     files: Files = Files(),  # noqa: B008
 ) -> Proposal:
-    """Propose a schema. Where a role cannot be told, raise an error that names the candidates."""
+    """Propose a schema. Where roles cannot be told, raise one error that names the candidates."""
     source = _InitSource(events, "events", files.events)
     sample = sample_rows(source)
+    sources = {
+        side: _InitSource(data, f"{side}s", getattr(files, f"{side}s"))
+        for side, data in zip(_SIDES, (users, items), strict=True)
+        if data is not None
+    }
+    tables = {side: sample_rows(table) for side, table in sources.items()}
     try:
-        found = find_roles(sample, roles)
+        found = find_roles(sample, roles, tables)
     except TowerlineError as error:
         raise TowerlineError(f"{source.name}: {error}") from None
+    headers = read_headers(source)
+    require_one_table(source, headers, [found[side][0] for side in _SIDES])
+    uneven = _not_in_every_file(sample, headers, [name for name, _ in found.values()])
+    sample = sample.drop(columns=[choice.column for choice in uneven])
+    log = SampledLog(sample, {role: name for role, (name, _) in found.items()})
     choices = [
-        Choice(name, role, "id" if role in _STEADY else None, reason)
+        Choice(name, role, "id" if role in _SIDES else None, reason)
         for role, (name, reason) in found.items()
     ]
     layouts = files.model_dump(exclude_defaults=True)
-    for side, data in {"user": users, "item": items}.items():
-        if data is not None:
-            table = _InitSource(data, f"{side}s", getattr(files, f"{side}s"))
-            key, described = _from_table(table, side, sample[found[side][0]])
-            choices += described
-            if not match_columns([key], [found[side][0]]):
-                layouts.setdefault(table.role, {})["id_column"] = key
-    taken = match_columns(list(sample.columns), [c.column for c in choices if c.place != LEFT_OUT])
-    rest = [name for n, name in enumerate(sample.columns) if n not in taken.values()]
-    choices += [_from_events(sample, name, found) for name in rest]
-    values = _as_values(choices)
-    if "event_type" in found:
-        values["event_weights"] = _weights(source, found["event_type"][0])
+    if "timestamp" in found and (pattern := unusual_date_format(sample[log.roles["timestamp"]])):
+        layouts.setdefault("events", {}).setdefault("date_format", pattern)
+    described: list[Choice] = []
+    for side, table in tables.items():
+        key, features = from_table(table, sources[side], side, sample[log.roles[side]])
+        described += features
+        if not match_columns([key], [log.roles[side]]):
+            layouts.setdefault(sources[side].role, {})["id_column"] = key
+
+    rules = rules_for(log)
+    surveyed = survey(_InitSource(events, "events", files.events, list(rules)), list(rules))
+    findings = find_conditions(log, rules, surveyed)
+    choices += _other_columns(log, findings, described)
+    choices = [_explained(choice, findings) for choice in choices] + described + uneven
+    values = _as_values(choices, findings)
+    if kind := log.roles.get("event_type"):
+        values["event_weights"] = _weights(kind, surveyed.written[kind], findings)
     return Proposal(Schema.checked(values | {"files": layouts}, "the proposed schema"), choices)
 
 
-def _as_values(choices: list[Choice]) -> dict[str, Any]:
+def _not_in_every_file(sample: pd.DataFrame, headers: Headers, roles: list[str]) -> list[Choice]:
+    """Columns that a schema cannot use, as every file must have those that it names."""
+    lacking = {name: file_without(headers, name) for name in sample.columns if name not in roles}
+    return [left_out(name, f"{file.name} lacks it") for name, file in lacking.items() if file]
+
+
+def _other_columns(
+    log: SampledLog, findings: list[Finding], described: list[Choice]
+) -> list[Choice]:
+    """A choice for each column of the events that has no role, and that no table gives."""
+    columns = [name for name in log.rows.columns if name not in log.roles.values()]
+    given = match_columns(columns, [c.column for c in described if c.place != LEFT_OUT]).values()
+    judged = {finding.column for finding in findings}
+    return [
+        left_out(name, "") if name in judged else from_events(log, name)
+        for position, name in enumerate(columns)
+        if name in judged or position not in given
+    ]
+
+
+def _explained(choice: Choice, findings: list[Finding]) -> Choice:
+    """The choice, with a line for each condition that tests its column."""
+    lines = [
+        f"{finding.verdict} {finding.condition}: {finding.reason}"
+        if finding.verdict
+        else finding.reason
+        for finding in findings
+        if finding.column == choice.column
+    ]
+    return replace(choice, reason="\n".join(filter(None, [choice.reason, *lines])))
+
+
+def _as_values(choices: list[Choice], findings: list[Finding]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for choice in choices:
         if choice.type:
             values.setdefault(choice.place, {})[choice.column] = choice.type
         elif choice.place != LEFT_OUT:
             values[choice.place] = choice.column
+    for finding in findings:
+        if finding.verdict:
+            values.setdefault(finding.verdict, []).append(finding.condition)
     return values
 
 
-def _weights(source: Source, name: str) -> dict[str, int]:
-    """Every row is read for this: a type that the sample missed would be dropped as unknown."""
-    kinds: set[str] = set()
-    for chunk in source.chunks({name: "the event type"}):
-        for position in match_columns(chunk.table.column_names, [name]).values():
-            column = staged_column(chunk.table[position].unique(), "category", name)
-            kinds.update(column.drop_null().to_pylist())
-    weights = {kind: names.usual_weight(kind) for kind in sorted(kinds)}
-    return weights if any(weights.values()) else dict.fromkeys(weights, 1)
-
-
-def _from_table(source: Source, side: str, ids: pd.Series) -> tuple[str, list[Choice]]:
-    """The table's id column, and a choice for each of its other columns."""
-    table = sample_rows(source)
-    key = _key_of(table, source, ids)
-    others = [name for name in table.columns if name not in (key, ids.name)]
-    return key, [_feature(table[name], side, f"in the {side} table") for name in others]
-
-
-def _key_of(table: pd.DataFrame, source: Source, ids: pd.Series) -> str:
-    columns = list(table.columns)
-    for position in match_columns(columns, [source.layout.id_column or str(ids.name)]).values():
-        return columns[position]
-    known = set(ids.dropna().str.removesuffix(".0"))
-    shared = {name: len(known.intersection(table[name].dropna())) for name in columns}
-    best = [name for name in columns if shared[name] > max(shared.values()) / 2]
-    if len(best) != 1:
-        raise TowerlineError(
-            f"{source.name}: cannot tell which column holds the ids of '{ids.name}'; the "
-            f"candidates are {', '.join(map(repr, best or columns))}. Name it with "
-            f"--layout {source.role}.id_column=NAME"
-        )
-    return best[0]
-
-
-def _feature(column: pd.Series, place: str, why: str) -> Choice:
-    name = str(column.name)
-    kind, reason = feature_type(column)
-    if place == "user" and names.is_only(name, names.PERSONAL, names.USER | names.NAME_PARTS):
-        kind, reason = None, "it identifies a person, and says nothing of their taste"
-    if kind is None:
-        return Choice(name, LEFT_OUT, None, reason)
-    return Choice(name, place, kind, f"{why}; {reason}")
-
-
-def _from_events(sample: pd.DataFrame, name: str, found: Found) -> Choice:
-    """Whether a column of the events describes the user, the item, the moment or the outcome."""
-    if names.is_only(name, names.OUTCOME, names.QUALIFIERS):
-        returns = "; rows with negative values still count" * bool(
-            (numbers_in(sample[name]) < 0).any()
-        )
-        return Choice(name, LEFT_OUT, None, f"an outcome, unknown when recommending{returns}")
-    if names.is_only(name, names.OCCASION) or names.words(name) == ["id"]:
-        return Choice(name, LEFT_OUT, None, "it numbers a visit or an order")
-    steadiness = {side: _steadiness(sample, name, side, found) for side in _STEADY}
-    side = max(steadiness, key=steadiness.__getitem__)
-    if steadiness[side] >= _STEADY[side]:
-        column = sample.dropna(subset=name).drop_duplicates(found[side][0])[name]
-        return _feature(column, side, f"it stays the same for each {side}")
-    choice = _feature(sample[name], "context", "it changes from event to event")
-    if names.mentions(name, names.OUTCOME):
-        return Choice(name, LEFT_OUT, None, "an outcome, unknown when recommending")
-    if choice.type == "category" and sample[name].nunique() <= _MOST_CONTEXT_VALUES:
-        return choice
-    if choice.type and not names.mentions(name, names.CONTEXT_NUMBER):
-        return Choice(name, LEFT_OUT, None, "it changes from event to event: maybe an outcome")
-    return choice
-
-
-def _steadiness(sample: pd.DataFrame, name: str, side: str, found: Found) -> float:
-    """How much more often two rows of one id agree than any two rows: 1 always, 0 by chance."""
-    key = found[side][0]
-    rows = sample.dropna(subset=[key, name]).drop_duplicates([found["user"][0], found["item"][0]])
-    if "timestamp" in found:
-        # The rows of one basket agree on everything, so prefer pairs from different moments.
-        moments = rows.drop_duplicates([key, found["timestamp"][0]])
-        rows = moments if moments[key].duplicated().mean() > 0.05 else rows
-    # Neighbouring rows, unlike all pairs, keep one busy id from deciding alone.
-    before = rows.sample(frac=1, random_state=0).groupby(key)[name].shift().dropna()
-    chance = (rows[name].value_counts(normalize=True) ** 2).sum()
-    if before.empty or chance > 0.999:
-        return 0
-    return ((before == rows[name][before.index]).mean() - chance) / (1 - chance)
+def _weights(name: str, kinds: list[str], findings: list[Finding]) -> dict[str, int]:
+    """A weight for every type, as an unlisted one is dropped. It is 0 where a condition holds."""
+    rows = pd.DataFrame({name: kinds}, dtype="str")
+    tests = [
+        finding.matches(rows) for finding in findings if finding.column == name and finding.test
+    ]
+    return {
+        kind: 0 if any(test[n] for test in tests) else labels.usual_weight(kind)
+        for n, kind in enumerate(kinds)
+    }

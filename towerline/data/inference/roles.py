@@ -1,17 +1,19 @@
-"""Finding the user, item, time and event type among the columns of the events."""
+"""Finding the user, item, time, order and event type among the columns of the events."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
 import pandas as pd
 
 from towerline.data.header import match_columns, require_columns
-from towerline.data.inference import names
-from towerline.data.inference.sample import holds_dates, numbers_in
+from towerline.data.inference import clock, ids, labels, names
+from towerline.data.inference.dependence import fixed_by
+from towerline.data.inference.sample import holds_dates
 from towerline.errors import TowerlineError
 
 NONE = "none"
-_MOST_EVENT_TYPES = 30
+_MOST_EVENT_TYPES = 100
+_MOST_SHOWN = 12
 # A column and the reason that it was chosen.
 Found = dict[str, tuple[str, str]]
 
@@ -27,105 +29,118 @@ class Roles:
     event_type: str | None = None
 
 
-def find_roles(events: pd.DataFrame, given: Roles) -> Found:
-    """The column of each role that the log has."""
-    stated = {role: name for role, name in asdict(given).items() if name and name != NONE}
-    columns = list(events.columns)
-    require_columns(columns, {name: _flag(role) for role, name in stated.items()})
-    positions = match_columns(columns, stated.values())
-    found = {role: (columns[positions[name]], "as you said") for role, name in stated.items()}
+class _Search:
+    """The roles that are settled, and the candidates of those that are not."""
 
-    def free() -> list[str]:
-        return [name for name in columns if name not in [taken for taken, _ in found.values()]]
+    def __init__(self, events: pd.DataFrame, given: Roles) -> None:
+        self.given = {role: name for role, name in asdict(given).items() if name}
+        stated = {role: name for role, name in self.given.items() if name != NONE}
+        self.columns = list(events.columns)
+        require_columns(self.columns, {name: _flag(role) for role, name in stated.items()})
+        positions = match_columns(self.columns, stated.values())
+        self.found: Found = {
+            role: (self.columns[positions[name]], "as you said") for role, name in stated.items()
+        }
+        self.undecided: dict[str, list[str]] = {}
 
-    if "user" not in found:
-        found["user"] = _user(events, free())
-    if "item" not in found:
-        found["item"] = _named_id("item", names.ITEM, events, free())
-    if not given.timestamp and "order" not in found:
-        found |= _one("timestamp", _times(events, free(), found), "it holds the events' times")
-    if not given.order and "timestamp" not in found:
-        orders = [n for n in free() if names.is_only(n, names.ORDER, names.EVENT)]
-        orders = [name for name in orders if len(numbers_in(events[name]))]
-        found |= _one("order", orders, "its name, and there is no timestamp")
-    if not given.event_type:
-        found |= _one("event_type", _event_types(events, free()), "its name and its few values")
-    return found
+    @property
+    def taken(self) -> dict[str, str]:
+        return {role: name for role, (name, _) in self.found.items()}
+
+    @property
+    def free(self) -> list[str]:
+        return [name for name in self.columns if name not in self.taken.values()]
+
+    def lacks(self, role: str) -> bool:
+        return not any(role in known for known in (self.given, self.found, self.undecided))
+
+    def offer(self, role: str, candidates: ids.Candidates) -> None:
+        columns, reason = candidates
+        if len(columns) == 1:
+            self.found[role] = (columns[0], reason)
+        elif columns:
+            self.undecided[role] = columns
+
+
+def find_roles(events: pd.DataFrame, given: Roles, tables: Mapping[str, pd.DataFrame]) -> Found:
+    """The column of each role that the log has. `tables` has a sample of each side's table."""
+    search = _Search(events, given)
+    users, items = (tables.get(side, pd.DataFrame()) for side in ("user", "item"))
+    if search.lacks("user"):
+        search.offer("user", ids.user_candidates(events, search.free, users))
+    if search.lacks("item"):
+        user = search.taken.get("user")
+        search.offer("item", ids.item_candidates(events, search.free, items, user))
+    if search.lacks("user") and "item" in search.found:
+        search.offer("user", ids.user_by_elimination(events, search.free, search.taken["item"]))
+    if search.lacks("timestamp") and "order" not in search.found:
+        search.offer("timestamp", clock.time_candidates(events, search.free, search.taken))
+    if search.lacks("order") and "timestamp" not in search.undecided:
+        user, timestamp = search.taken.get("user"), search.taken.get("timestamp")
+        if not timestamp:
+            search.offer("order", clock.order_candidates(events, search.free, user))
+        elif user:
+            search.offer("order", clock.tie_breaker(events, search.free, user, timestamp))
+    if search.lacks("event_type"):
+        search.offer("event_type", _event_types(events, search.free, search.taken.get("item")))
+    missing = [r for r in ("user", "item") if r not in search.found and r not in search.undecided]
+    for role in missing:
+        likely = [name for name in search.free if not holds_dates(events[name])]
+        search.undecided[role] = sorted(likely, key=lambda name: not ids.is_id(name))
+    if search.undecided:
+        raise TowerlineError(_question(search.undecided) + _if_apart(missing, search.free))
+    return search.found
 
 
 def _flag(role: str) -> str:
     return f"--{role.replace('_', '-')}"
 
 
-def _one(role: str, candidates: Sequence[str], reason: str) -> Found:
-    if len(candidates) > 1:
-        raise _undecided(role, candidates)
-    return {role: (candidates[0], reason)} if candidates else {}
+def _question(undecided: dict[str, list[str]]) -> str:
+    """One message for every open role, so that one more command settles them all."""
+    roles = [role for role in asdict(Roles()) if role in undecided]
+    parts = []
+    for role in roles:
+        shown = ", ".join(map(repr, undecided[role][:_MOST_SHOWN])) or "none"
+        more = " and more" * (len(undecided[role]) > _MOST_SHOWN)
+        parts.append(
+            f"which column is the {role.replace('_', ' ')}; the candidates are {shown}{more}"
+        )
+    them = "them" if len(roles) > 1 else "it"
+    return f"cannot tell {'. Nor '.join(parts)}. Name {them} with {' and '.join(map(_flag, roles))}"
 
 
-def _undecided(role: str, candidates: Sequence[str]) -> TowerlineError:
-    return TowerlineError(
-        f"cannot tell which column is the {role.replace('_', ' ')}; the candidates are "
-        f"{', '.join(map(repr, candidates)) or 'none'}. Name it with {_flag(role)}"
+def _if_apart(missing: list[str], free: list[str]) -> str:
+    """Advice for orders without their lines, or lines without their orders."""
+    orders = [name for name in free if names.is_only(name, names.PURCHASE)]
+    if len(missing) != 1 or not orders:
+        return ""
+    return (
+        f". If orders and their lines are in two files, join them on '{orders[0]}' first, so "
+        "that each row has a user and an item"
     )
 
 
-def _user(events: pd.DataFrame, free: list[str]) -> tuple[str, str]:
-    people = [name for name in free if names.is_only(name, names.USER)]
-    sessions = [name for name in free if names.is_only(name, names.SESSION)]
-    known = max((events[name].notna().mean() for name in people), default=0)
-    if known >= 0.5 or not sessions:
-        return _named_id("user", names.USER, events, free)
-    why = f"{1 - known:.0%} of the rows have no {people[0]}" if people else "there is no user id"
-    return _one("user", sessions, f"sessions stand in for users, as {why}")["user"]
-
-
-def _named_id(
-    role: str, subject: frozenset[str], events: pd.DataFrame, free: list[str]
-) -> tuple[str, str]:
-    named = [name for name in free if names.is_only(name, subject)]
-    # `product_id` beats `product`, which is usually the title.
-    named = [name for name in named if names.mentions(name, names.IDENTIFIER)] or named
-    if not named:
-        raise _undecided(role, [name for name in free if not holds_dates(events[name])])
-    return _one(role, named, "its name")[role]
-
-
-def _times(events: pd.DataFrame, free: list[str], found: Found) -> list[str]:
-    times = [name for name in free if _holds_times(events[name])]
-    if len(times) == 1 and names.is_only(times[0], names.TIME, names.EVENT):
-        return times
-    ids = [found["user"][0], found["item"][0]]
-    times = [
-        name
-        for name in times
-        if not names.mentions(name, names.NOT_EVENT_TIME) and not _fixed_by(events, name, ids[1])
-    ]
-    if len(times) > 1:
-        times = [name for name in times if not _fixed_by(events, name, ids[0])] or times
-        # A partition's date beside the full timestamp is no rival to it.
-        finest = max(events[name].nunique() for name in times)
-        times = [name for name in times if 5 * events[name].nunique() > finest]
-    return times
-
-
-def _holds_times(column: pd.Series) -> bool:
-    name = str(column.name)
-    if holds_dates(column):
-        return True
-    if names.is_only(name, frozenset({"timestamp", "ts", "datetime", "date"}), names.EVENT):
-        return bool(column.count())
-    return names.mentions(name, names.TIME) and numbers_in(column).median() > 1e7
-
-
-def _fixed_by(events: pd.DataFrame, name: str, key: str) -> bool:
-    """Whether ids with several rows, of which there must be some, never change this column."""
-    groups = events.groupby(key)[name]
-    return (groups.size() > 1).sum() >= 20 and groups.nunique().max() == 1
-
-
-def _event_types(events: pd.DataFrame, free: list[str]) -> list[str]:
+def _event_types(events: pd.DataFrame, free: list[str], item: str | None) -> ids.Candidates:
     few = [name for name in free if 0 < events[name].nunique() <= _MOST_EVENT_TYPES]
     named = [name for name in few if names.is_only(name, names.EVENT, names.KIND)]
-    bare = [name for name in few if names.words(name) == ["type"]]
-    return named or [n for n in bare if events[n].dropna().map(names.usual_weight).max() > 1]
+    known = {name: _known_types(events[name]) for name in few}
+    if named:
+        # Beside `event`, which has the names, `event_type` may say "track" in every row.
+        best = max(len(known[name]) for name in named)
+        return [n for n in named if len(known[n]) == best], "its name and its few values"
+    found = [
+        name
+        for name in few
+        if not names.mentions(name, names.SETTING | {"status", "state", "page", "referrer"})
+        and not (item and fixed_by(events, item, name))
+        and any(map(labels.shows_interest, known[name]))
+        and len(known[name]) > max(events[name].nunique() / 2, not names.mentions(name, names.KIND))
+    ]
+    found.sort(key=lambda name: -events[name].count())
+    return found[:1], "its values name actions"
+
+
+def _known_types(column: pd.Series) -> list[str]:
+    kinds = column.dropna().unique()
+    return [kind for kind in kinds if labels.verdict(kind) or labels.shows_interest(kind)]

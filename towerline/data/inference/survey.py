@@ -1,0 +1,54 @@
+"""A look at every row of a few columns, for what the first rows of a file do not show."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from towerline.data.header import match_columns
+from towerline.data.ids import EMPTY_MARKS
+from towerline.data.source import Source
+from towerline.data.values import staged_column
+
+_ROWS, _VALUES = 100_000, 10_000
+
+
+@dataclass(frozen=True)
+class Survey:
+    rows: pd.DataFrame
+    """Rows drawn evenly from the whole input, as text."""
+    written: dict[str, list[str]]
+    """Each column's distinct values, however rare. Past a limit, those that sort first, which
+    negative numbers do."""
+
+    def values(self, name: str) -> list[str]:
+        return [value for value in self.written[name] if value not in EMPTY_MARKS]
+
+
+def survey(source: Source, columns: Sequence[str]) -> Survey:
+    random = np.random.default_rng(0)
+    kept = pa.table(dict.fromkeys(columns, pa.array([], pa.string())))
+    lots = np.empty(0)
+    written = {name: pa.array([], pa.string()) for name in columns}
+    for chunk in source.chunks({}) if columns else ():
+        found = match_columns(chunk.table.column_names, columns)
+        empty = pa.nulls(len(chunk.table), pa.string())
+        table = pa.table(
+            {
+                name: staged_column(chunk.table[found[name]], "category", name)
+                if name in found
+                else empty
+                for name in columns
+            }
+        )
+        for name in columns:
+            values = pc.unique(pa.chunked_array([written[name], *table[name].chunks])).drop_null()
+            written[name] = values.sort()[:_VALUES]
+        # Each row draws a lot, and the lowest lots stay.
+        lots = np.concatenate([lots, random.random(len(table))])
+        lowest = np.argpartition(lots, _ROWS)[:_ROWS] if len(lots) > _ROWS else np.arange(len(lots))
+        kept, lots = pa.concat_tables([kept, table]).take(lowest), lots[lowest]
+    return Survey(kept.to_pandas(), {name: values.to_pylist() for name, values in written.items()})
