@@ -41,12 +41,25 @@ def test_marks_for_empty_cells_are_no_users_but_names_are(tmp_path):
     assert users_of(tmp_path, "bob", "nan").user_ids.tolist() == ["bob", "nan"]
 
 
-def test_rounded_ids_are_refused(tmp_path):
-    with pytest.raises(TowerlineError, match=r"'user_id'.*9\.0072E\+15.*rounded"):
+def test_many_rounded_ids_are_refused(tmp_path):
+    with pytest.raises(TowerlineError, match=r"rounded.*user_id='9\.0072E\+15'.*as text"):
         users_of(tmp_path, 12, "9.0072E+15")
     for ids in ([2.0**53], [1.5], pd.array([2.0**24], "float32")):
-        with pytest.raises(TowerlineError, match="'user_id' holds ids as floats"):
+        with pytest.raises(TowerlineError, match=r"rounded.*user_id|user_id.*rounded"):
             ingest(schema(), pd.DataFrame({"user_id": ids, "item_id": "a"}))
+        with pytest.raises(TowerlineError, match=r"rounded.*as text"):
+            ingest(schema(), frame([("1", "a")]), pd.DataFrame({"user_id": ids}))
+
+
+@pytest.mark.parametrize("rounded", ["9.71234E+12", "9,7E+12", "1E+15", 2.0**53])
+def test_a_few_rounded_ids_are_dropped_and_counted(rounded):
+    ids = [type(rounded)(float(n)) for n in range(20)]
+    events = frame([*zip(ids, ids, strict=True), (rounded, ids[0]), (ids[0], rounded)])
+    log = ingest(schema(), events, items=events[["item_id"]])
+    assert log.profile.dropped == {"an id that was rounded": 2}
+    assert pairs(log) == sorted((str(n), str(n)) for n in range(20))
+    assert len(log.item_ids) == 20
+    assert any("1 of 22 rows have an id that was rounded" in note for note in log.profile.notes)
 
 
 def test_an_overlong_id_is_refused(tmp_path):

@@ -21,13 +21,18 @@ SAVE = {
     "parquet": lambda rows, file: rows.to_parquet(file, index=False),
 }
 CLOCKS = st.sampled_from([{}, {"timestamp": "at"}, {"order": "at"}])
-# Any text, less the stated exceptions: blanks, outer spaces, marks for empty, and the suffix .0.
+# Any text, less the stated exceptions: blanks, outer spaces, marks for empty, .0 and lists.
 IDS = st.one_of(
     st.text(st.characters(exclude_categories=["Cs"]), min_size=1),
     st.integers().map(str),
     st.from_regex(r"0+[0-9]{1,3}|[0-9]e[0-9]|[0-9]\.[0-9]0", fullmatch=True),
 ).filter(
-    lambda id: id == id.strip().strip("\0") != "" and id not in EMPTY_MARKS and id[-2:] != ".0"
+    lambda id: (
+        id == id.strip().strip("\0") != ""
+        and id not in EMPTY_MARKS
+        and id[-2:] != ".0"
+        and id[0] != "["
+    )
 )
 
 

@@ -1,19 +1,21 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from tests.data.logs import frame, schema
-from towerline.data import ITEM, ingest, read_items, typed_table
+from tests.data.logs import assert_same, frame, schema
+from towerline.data import ITEM, ingest, read_items, source, typed_table, values
 from towerline.errors import TowerlineError
 
 
-def typed(values, kind):
-    column = typed_table(pd.DataFrame({"c": pd.Series(values, dtype=object)}), {"c": kind}).c
+def typed(cells, kind):
+    column = typed_table(pd.DataFrame({"c": pd.Series(cells, dtype=object)}), {"c": kind}).c
     return [v.tolist() if isinstance(v, np.ndarray) else None if pd.isna(v) else v for v in column]
 
 
 @pytest.mark.parametrize(
-    ("kind", "values", "expected"),
+    ("kind", "cells", "expected"),
     [
         ("number", ["1,234.5", "$3", "-2e1", "4 kg", "12,34,567"], [1234.5, 3, -20, 4, 1234567]),
         ("number", ["1.234", "2,5", "1\xa0000,25 €"], [1234, 2.5, 1000.25]),
@@ -22,6 +24,7 @@ def typed(values, kind):
         ("category", [3, 3.0, "3.0", " a ", "", True], ["3", "3", "3", "a", None, "true"]),
         ("categories", ["a| b||", None, ""], [["a", "b"], [], []]),
         ("categories", [["a|b", None], '["c"]', "['d', 1]"], [["a|b"], ["c"], ["d", "1"]]),
+        ("categories", ["['a, b' 'c'\n 'd']", "[ 1 20]"], [["a, b", "c", "d"], ["1", "20"]]),
         ("categories", [[1, 2], []], [["1", "2"], []]),
         (
             "vector",
@@ -32,8 +35,8 @@ def typed(values, kind):
         ("text", ["  two words ", None], ["two words", None]),
     ],
 )
-def test_values_get_their_type(kind, values, expected):
-    assert typed(values, kind) == expected
+def test_values_get_their_type(kind, cells, expected):
+    assert typed(cells, kind) == expected
 
 
 def test_absent_columns_are_empty():
@@ -70,3 +73,29 @@ def test_new_items_are_read_like_the_catalogue():
     items = read_items(columns, pd.DataFrame({"item_id": [2, 10], "Price": ["2,5", "3"]}))
     assert items[[ITEM, "price"]].to_numpy().tolist() == [["10", 3], ["2", 2.5]]
     assert items.tags.map(len).tolist() == [0, 0]
+
+
+def test_a_later_word_hides_no_number_and_a_category_keeps_it():
+    events = frame([("u", "a", 1, "12.5"), ("v", "a", 2, "n/a"), ("v", "b", 3, "5+")], "at", "size")
+    log = ingest(schema(item={"item_id": "id", "size": "number"}, timestamp="at"), events)
+    assert log.items()["size"].fillna(-1).tolist() == [12.5, -1]
+    assert any("'5+' are no number" in note for note in log.profile.notes)
+    log = ingest(schema(item={"item_id": "id", "size": "category"}, timestamp="at"), events)
+    assert log.items()["size"][1] == "5+"
+
+
+def test_columns_too_large_for_32_bit_offsets_give_the_same_log(monkeypatch):
+    columns = schema(item={"item_id": "id", "image": "vector", "title": "text"})
+    rows = [("u", f"i{n}", [n] * 40 if n else None, f"{n}" * 200) for n in range(5)]
+    events = frame(rows, "image", "title")
+    log, items = ingest(columns, events, items=events), read_items(columns, events)
+    monkeypatch.setattr(values, "_LARGE_BYTES", 500)
+    for module in (values, source):
+        monkeypatch.setattr(module, "CHUNK_ROWS", 2)
+    large = ingest(columns, events, items=events)
+    assert_same(large, log)
+    assert pq.read_schema(large.folder / "items.parquet").types[1:] == [
+        pa.large_list(pa.float32()),
+        pa.large_string(),
+    ]
+    pd.testing.assert_frame_equal(read_items(columns, events), items)

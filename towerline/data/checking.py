@@ -62,7 +62,7 @@ def check_inputs(
     for side, table in zip(sides.values(), (users, items), strict=True):
         if table is not None:
             side.source = table
-            side.table = read_table(work, side.source, side.id_name, side.features, notes)
+            side.table = read_table(work, side.source, side.id_name, side.features, notes, settings)
         absent = (
             f"{side.source.name} lacks it too" if side.source else f"no {side.role} table is given"
         )

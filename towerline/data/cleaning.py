@@ -7,6 +7,7 @@ import pyarrow as pa
 from towerline.config.data import DataSettings
 from towerline.data.dislikes import gather_reactions, set_dislikes_aside
 from towerline.data.entities import PRIME
+from towerline.data.ids import ROUNDED
 from towerline.data.outliers import STRAY, drop_stray_times, present
 from towerline.data.source import Source
 from towerline.data.staging import Carried
@@ -17,8 +18,10 @@ from towerline.names import spelling
 from towerline.schema import Schema
 
 NO_USER, MALFORMED = "no user", "more cells than the header"
+ROUNDED_ID = "an id that was rounded"
 # The first that applies to a row is its reason.
 _FAULTS = {
+    ROUNDED_ID: "rounded",
     NO_USER: "u IS NULL",
     "no item": "i IS NULL",
     "no readable time": "t IS NULL",
@@ -47,6 +50,9 @@ def code_events(
             CREATE TABLE events AS SELECT
                 users.code AS u, items.code AS i, t, w, kind_code, rest,
                 (users.hash * items.hash % {PRIME})::INT AS pair,
+                CASE WHEN u IS NULL AND regexp_matches(user_id, '{ROUNDED}') THEN true
+                    WHEN i IS NULL AND regexp_matches(item_id, '{ROUNDED}') THEN true
+                END AS rounded,
                 if({" OR ".join(_FAULTS.values())}, origin, NULL) AS faulty, {", ".join(more)}
             FROM ({rows}) AS rows
             JOIN weights ON rows.kind IS NOT DISTINCT FROM weights.kind
@@ -88,7 +94,7 @@ def drop_unusable(
         if work.count(f"events WHERE {condition}"):
             examples[reason] = _examples(work, schema, condition)
             dropped[reason] = work.delete(condition)
-    work.rows("DROP TABLE staged")
+    work.rows("DROP TABLE staged; ALTER TABLE events DROP COLUMN rounded")
     anonymous = dropped.get(NO_USER, 0)
     unusable = {reason: count for reason, count in dropped.items() if count and reason != NO_USER}
     if anonymous > settings.max_anonymous_share * rows:
@@ -101,6 +107,7 @@ def drop_unusable(
             for reason, count in unusable.items()
         )
         advice = {
+            ROUNDED_ID: "Export the ids as text, as spreadsheets and floats round long numbers",
             "no readable time": f"Set {source.setting('date_format')}",
             "event type without a weight": "List every type under event_weights (0 ignores one)",
         }.get(max(unusable, key=unusable.__getitem__), "Mend these rows")

@@ -57,9 +57,20 @@ def match_columns(found: Sequence[str], wanted: Collection[str]) -> dict[str, in
     return positions
 
 
-def require_columns(found: Sequence[str], required: Required, hint: str = "") -> None:
+def holder_of(found: Sequence[str], name: str) -> int | None:
+    """The position of the column whose records may have `name`, as `items` may have `items.sku`."""
+    parts = name.split(".")
+    holders = match_columns(found, [".".join(parts[:end]) for end in range(1, len(parts))])
+    return next(iter(holders.values()), None)
+
+
+def require_columns(
+    found: Sequence[str], required: Required, hint: str = "", *, opened: bool = False
+) -> None:
+    """Stop if a column is missing. Until lists of records are `opened`, one may be among them."""
     present = match_columns(found, required)
-    if not (missing := [name for name in required if name not in present]):
+    absent = [name for name in required if name not in present]
+    if not (missing := [name for name in absent if opened or holder_of(found, name) is None]):
         return
     others = [name for n, name in enumerate(found) if n not in present.values()]
     nearest = difflib.get_close_matches(missing[0], others, n=1)

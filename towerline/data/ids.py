@@ -6,12 +6,12 @@ import pyarrow.compute as pc
 from towerline.data import limits
 from towerline.data.requests import WHOLE_FLOAT
 from towerline.data.values import unsuffixed
-from towerline.errors import TowerlineError
 
 # What R, pandas, spreadsheets and databases write for an empty cell.
 EMPTY_MARKS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"]
 _NUMERAL = rf"^(-?\d+|{WHOLE_FLOAT})$"
-_ROUNDED = r"^-?\d[.,]\d+[eE]\+\d\d$"
+# What a spreadsheet makes of a long number. Many ids may lie behind one such spelling.
+ROUNDED = r"^-?\d([.,]\d+)?[eE]\+\d\d$"
 
 
 def meant_ids(
@@ -24,7 +24,7 @@ def meant_ids(
     longest = pc.max(pc.binary_length(written)).as_py() or 0
     limits.check(longest, limits.ID_BYTES, f"length of an id in column '{name}'")
     blank = pc.or_(pc.equal(written, ""), pc.utf8_is_space(written))
-    ids = pc.if_else(blank, None, written)
+    ids = pc.if_else(pc.or_(blank, pc.match_substring_regex(written, ROUNDED)), None, written)
     marked = pc.is_in(ids, pa.array(EMPTY_MARKS))
     others = pc.if_else(marked, None, ids)
     numerals = bool(pc.all(pc.match_substring_regex(others, _NUMERAL)).as_py())
@@ -36,11 +36,6 @@ def meant_ids(
             notes.append(f"In column '{name}', {' and '.join(marks)} was read as an empty cell.")
             ids = pc.if_else(empty, None, ids)
     if not numerals:
-        for rounded in ids.filter(pc.match_substring_regex(ids, _ROUNDED))[:1].to_pylist():
-            raise TowerlineError(
-                f"column '{name}' has ids such as '{rounded}', which a spreadsheet has rounded; "
-                "export the column as text"
-            )
         return ids
     suffixed = pc.ends_with(ids, ".0")
     if pc.all(suffixed).as_py() or (by_file and pc.any(suffixed).as_py()):

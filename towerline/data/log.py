@@ -61,11 +61,11 @@ class EventLog:
 
     def users(self) -> pd.DataFrame:
         """A row for each user, sorted by id: USER, then the features."""
-        return self._open(TABLES[USER]).read().to_pandas()
+        return self._frame(USER)
 
     def items(self) -> pd.DataFrame:
         """A row for each item, sorted by id: ITEM, then the features."""
-        return self._open(TABLES[ITEM]).read().to_pandas()
+        return self._frame(ITEM)
 
     def dislikes(self) -> pd.DataFrame:
         """USER and ITEM, as text, of each dislike that stands: the item was not taken again."""
@@ -119,6 +119,11 @@ class EventLog:
             for name in table.column_names
         }
         return pa.table(decoded).to_pandas()
+
+    def _frame(self, key: str) -> pd.DataFrame:
+        """Read in batches, as one array of all vectors may be past 32-bit offsets."""
+        with self._open(TABLES[key]) as file:
+            return pa.Table.from_batches(file.iter_batches(BATCH_ROWS)).to_pandas()
 
     def _coded(
         self, columns: Sequence[str] | None, slices: Collection[int] | None

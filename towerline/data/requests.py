@@ -32,7 +32,8 @@ def read_id(value: object, known: Container[str] = ()) -> str:
     among the `known` ids is taken as it is.
     """
     if isinstance(value, float | np.floating):
-        if not (value.is_integer() and abs(value) < exact_below(np.asarray(value).nbytes * 8)):
+        limit = exact_below(np.asarray(value).nbytes * 8)
+        if not (value.is_integer() and -limit < float(value) < limit):
             raise TowerlineError(
                 f"the id {value} is a float, which may have been rounded; send it as text"
             )

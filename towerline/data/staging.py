@@ -1,12 +1,14 @@
 """Streaming the event files into the table `staged`, a row for each row read."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from towerline.data import limits
-from towerline.data.header import Required, match_columns
+from towerline.data.header import Required, match_columns, require_columns
+from towerline.data.joins import refuse_unjoined
+from towerline.data.nested import event_for_each_entry
 from towerline.data.source import Chunk, Source
 from towerline.data.tables import chunk_ids
 from towerline.data.threads import prefetched
@@ -31,9 +33,7 @@ def stage_events(
 ) -> int:
     """Fill `staged`, and give the number of rows read, empty ones aside."""
     rows, statement = 0, "CREATE TABLE staged AS"
-    for chunk in prefetched(source.chunks(required)):
-        if not len(chunk.table):
-            continue
+    for chunk in prefetched(_event_chunks(source, schema, required, carried)):
         listed, unlisted = _staged(chunk, required, schema, carried, source)
         limits.check(rows + len(chunk.table), limits.ROWS, f"rows of {source.name}")
         # The rest of a row matters only to tell an exact duplicate from a second event.
@@ -55,6 +55,29 @@ def stage_events(
         raise TowerlineError(f"{source.name}: there are no rows")
     pa.default_memory_pool().release_unused()
     return rows
+
+
+def _event_chunks(
+    source: Source, schema: Schema, required: Required, carried: Carried
+) -> Iterator[Chunk]:
+    """The source's rows, one for each event."""
+    several = [name for name, kind in carried.values() if kind in ("categories", "vector")]
+    single = [name for name in required if name not in several]
+    seen: dict[str, None] = {}
+    try:
+        for chunk in source.chunks(required):
+            if len(chunk.table):
+                events = event_for_each_entry(chunk, schema.item_id, single, several)
+                seen |= dict.fromkeys(events.table.column_names)
+                yield events
+    except TowerlineError:
+        refuse_unjoined(source, schema.user_id, schema.item_id, required)
+        raise
+    if seen:
+        try:
+            require_columns([*{spelling(n): n for n in seen}.values()], required, opened=True)
+        except TowerlineError as error:
+            raise TowerlineError(f"{source.name}: {error}") from None
 
 
 def _staged(

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from towerline.config.data import DataSettings
 from towerline.data import limits
 from towerline.data.header import match_columns
-from towerline.data.ids import meant_ids
+from towerline.data.ids import ROUNDED, meant_ids
+from towerline.data.key_values import column_for_each_key, key_value_columns
 from towerline.data.requests import ID_PADDING
 from towerline.data.source import Chunk, Source
 from towerline.data.values import flat, id_text, staged_column
@@ -16,6 +18,7 @@ from towerline.errors import TowerlineError
 from towerline.numerals import decimal_mark, read_numbers
 
 _FOOTER = r"(?i)^((grand )?totals?|sum|```):?$"
+_DEFAULTS = DataSettings()
 
 
 def chunk_ids(chunk: Chunk, column: pa.Array, name: str) -> pa.Array:
@@ -24,11 +27,24 @@ def chunk_ids(chunk: Chunk, column: pa.Array, name: str) -> pa.Array:
 
 
 def read_table(
-    work: Workspace, source: Source, id_name: str, features: Mapping[str, str], notes: list[str]
+    work: Workspace,
+    source: Source,
+    id_name: str,
+    features: Mapping[str, str],
+    notes: list[str],
+    settings: DataSettings = _DEFAULTS,
 ) -> pa.Table:
     """The ids, then whichever of the `features` the source has."""
     table = _staged(source, id_name, features)
     written = flat(table[id_name])
+    if rounded := written.filter(pc.match_substring_regex(written, ROUNDED)):
+        fault = (
+            f"{source.name}: {len(rounded):,} of {len(written):,} rows have an id that was "
+            f"rounded, such as '{rounded[0]}'"
+        )
+        if len(rounded) > settings.max_unusable_share * len(written):
+            raise TowerlineError(f"{fault}; export column '{id_name}' as text")
+        notes.append(f"{fault}; they were left out.")
     spellings, rows = pc.value_counts(written).flatten()
     ids = meant_ids(spellings, rows, id_name, notes).take(pc.index_in(written, spellings))
     footer = pc.match_substring_regex(ids, _FOOTER)
@@ -42,6 +58,7 @@ def read_table(
     table = table.set_column(0, id_name, ids).filter(ids.is_valid())
     if not len(table):
         raise TowerlineError(f"{source.name}: no row has an id in column '{id_name}'")
+    table = column_for_each_key(table, features, source.name)
     if repeated := len(table) - pc.count_distinct(table[id_name]).as_py():
         notes.append(f"{source.name}: {repeated:,} rows repeat an id; one row of each was kept.")
         table = _one_row_each(work, table)
@@ -54,7 +71,7 @@ def read_table(
         elif features[name] == "vector":
             lengths = pc.min_max(pc.list_value_length(table[name])).as_py()
             check_vector_lengths(lengths["min"], lengths["max"], name, source)
-    return table
+    return pa.table([flat(column) for column in table.columns], names=table.column_names)
 
 
 def _staged(source: Source, id_name: str, features: Mapping[str, str]) -> pa.Table:
@@ -68,7 +85,7 @@ def _staged(source: Source, id_name: str, features: Mapping[str, str]) -> pa.Tab
         columns = {id_name: chunk_ids(chunk, chunk.table[found.pop(key)], key)}
         for name, position in found.items():
             columns[name] = staged_column(chunk.table[position], features[name], name)
-        parts.append(pa.table(columns))
+        parts.append(pa.table(columns | key_value_columns(chunk.table)))
         rows += len(chunk.table)
         limits.check(rows, limits.IDS, f"rows of {source.name}")
     source.refuse_malformed()
@@ -95,7 +112,10 @@ def decimal_of(text: pa.Array, name: str, source: Source) -> str:
 def note_unread_numbers(unread: pa.Array, name: str, notes: list[str]) -> None:
     if len(unread):
         example = pc.min(unread).as_py()[:40]
-        notes.append(f"In column '{name}', values such as {example!r} are no number: left empty.")
+        notes.append(
+            f"In column '{name}', values such as {example!r} are no number: left empty. The type "
+            "'category' would keep them."
+        )
 
 
 def check_vector_lengths(

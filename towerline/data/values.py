@@ -2,8 +2,11 @@
 
 import ast
 import json
+import re
 import unicodedata
 from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from towerline.data import limits
-from towerline.data.cells import cell_text, table_of_frame, text_column
+from towerline.data.cells import CHUNK_ROWS, cell_text, table_of_frame, text_column
 from towerline.data.header import match_columns
 from towerline.data.requests import TRUTH_VALUES, WHOLE_FLOAT, bytes_text, exact_below
 from towerline.errors import TowerlineError
@@ -25,16 +28,24 @@ ARROW_TYPES = {
     "categories": pa.list_(pa.string()),
     "vector": pa.list_(pa.float32()),
 }
+# Past this size, one array of text or vectors may need 64-bit offsets.
+_LARGE_BYTES = 2**31 - 1
+LARGE_TYPES = {pa.string(): pa.large_string(), pa.list_(pa.float32()): pa.large_list(pa.float32())}
+_QUOTED = re.compile("'[^']*'|\"[^\"]*\"")
+_NUMPY_ENTRY = re.compile(rf"{_QUOTED.pattern}|\S+")
 
 
 def typed_table(frame: pd.DataFrame, columns: Mapping[str, str]) -> pd.DataFrame:
     """The named columns of `frame`, typed as ingest types them. Absent ones are empty."""
-    table = table_of_frame(frame)
-    found = match_columns(table.column_names, columns)
+    found = match_columns([*map(str, frame.columns)], columns)
+    starts = range(0, max(len(frame), 1), CHUNK_ROWS)
+    tables = [table_of_frame(frame.iloc[start : start + CHUNK_ROWS]) for start in starts]
     typed = {}
     for name, kind in columns.items():
-        column = table.column(found[name]) if name in found else pa.nulls(len(frame))
-        column = staged_column(column, kind, name)
+        parts = (
+            (table[found[name]] for table in tables) if name in found else [pa.nulls(len(frame))]
+        )
+        column = pa.chunked_array([staged_column(part, kind, name) for part in parts])
         if kind == "number":
             column = read_numbers(column, decimal_mark(column, name, "the schema's decimal"))
         typed[name] = column
@@ -55,6 +66,8 @@ def staged_column(column: pa.Array, kind: str, name: str) -> pa.Array:
 
 def flat(column: pa.Array) -> pa.Array:
     if isinstance(column, pa.ChunkedArray):
+        if column.num_chunks > 1 and column.nbytes > _LARGE_BYTES:
+            column = column.cast(LARGE_TYPES.get(column.type, column.type))
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
@@ -73,19 +86,21 @@ def as_text(column: pa.Array) -> pa.Array:
 
 
 def id_text(column: pa.Array, name: str) -> pa.Array:
-    """Ids as text. Floats are taken only while they are sure to hold the whole number meant."""
+    """Ids as text. A float that may have lost digits is written as a spreadsheet would round it."""
     column = flat(column)
     if not pa.types.is_floating(column.type):
         return as_text(column)
     column = pc.if_else(pc.is_nan(column), None, column)
-    too_long = pc.greater_equal(pc.abs(column), exact_below(column.type.bit_width))
-    doubtful = pc.or_(pc.not_equal(pc.floor(column), column), too_long)
+    doubtful = pc.or_(pc.not_equal(pc.floor(column), column), pc.is_inf(column))
     for value in column.filter(doubtful)[:1].to_pylist():
         raise TowerlineError(
             f"column '{name}' holds ids as floats, such as {value!r}, which may have been rounded; "
             "export them as text or integers"
         )
-    return column.cast(pa.int64()).cast(pa.string())
+    too_long = pc.greater_equal(pc.abs(column), exact_below(column.type.bit_width))
+    text = pc.if_else(too_long, None, column).cast(pa.int64()).cast(pa.string())
+    rounded = pa.array([f"{value:.15e}" for value in column.filter(too_long).tolist()], pa.string())
+    return pc.replace_with_mask(text, too_long.fill_null(False), rounded)
 
 
 def _tidy(text: pa.Array) -> pa.Array:
@@ -115,12 +130,12 @@ def unsuffixed(text: pa.Array) -> pa.Array:
     return pc.utf8_slice_codeunits(text, 0, -2)
 
 
-def _is_list(column: pa.Array) -> bool:
+def is_list(column: pa.Array) -> bool:
     return pa.types.is_nested(column.type) and hasattr(column.type, "value_type")
 
 
 def _lists(column: pa.Array) -> pa.Array:
-    if not _is_list(column):
+    if not is_list(column):
         text = pc.utf8_trim_whitespace(as_text(column))
         if pc.any(pc.starts_with(text, "[")).as_py():
             entries = [_entries(value) for value in text.to_pylist()]
@@ -130,28 +145,38 @@ def _lists(column: pa.Array) -> pa.Array:
     column = pc.list_slice(column, 0, limits.LIST_ENTRIES, return_fixed_size_list=False)
     labels = _labels(pc.list_flatten(column))
     rows = pc.list_parent_indices(column).filter(labels.is_valid()).to_numpy()
-    return _gathered(labels.drop_null(), np.bincount(rows, minlength=len(column)))
+    return gathered(labels.drop_null(), np.bincount(rows, minlength=len(column)))
 
 
 def _entries(text: str | None) -> list[str | None]:
-    """The entries of a list written as JSON, as Python prints one, or with bars."""
-    if text and text.startswith("["):
-        for parse in (json.loads, ast.literal_eval):
-            try:
-                return [cell_text(entry) for entry in parse(text)]
-            except (ValueError, SyntaxError, TypeError, RecursionError):
-                continue
+    """The entries of a list in brackets, or of one with bars."""
+    if text and text.startswith("[") and isinstance(entries := parsed(text), list | tuple):
+        return [cell_text(entry) for entry in entries]
     return [*text.split("|")] if text else []
 
 
-def _gathered(entries: pa.Array, lengths: np.ndarray, absent: pa.Array | None = None) -> pa.Array:
+def parsed(text: str) -> Any:
+    """A list or record written as JSON, or as Python or NumPy prints it. None if it is neither."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    # NumPy prints no commas between entries.
+    if text.startswith("[{"):
+        text = re.sub(r"}\s+{", "}, {", text)
+    elif text[0] + text[-1] == "[]" and "," not in _QUOTED.sub("", text):
+        text = f"[{', '.join(_NUMPY_ENTRY.findall(text[1:-1]))}]"
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return ast.literal_eval(text)
+    return None
+
+
+def gathered(entries: pa.Array, lengths: np.ndarray, absent: pa.Array | None = None) -> pa.Array:
     offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
     return pa.ListArray.from_arrays(offsets, entries, mask=absent)
 
 
 def _vectors(column: pa.Array, name: str) -> pa.Array:
     """Lists of float32. A vector with a gap or an infinite entry counts as missing."""
-    if not _is_list(column):
+    if not is_list(column):
         text = pc.replace_substring_regex(as_text(column), r"[\[\](){}\"',;|\s]+", " ")
         text = pc.utf8_trim_whitespace(text)
         column = pc.ascii_split_whitespace(pc.if_else(pc.equal(text, ""), None, text))
@@ -169,4 +194,4 @@ def _vectors(column: pa.Array, name: str) -> pa.Array:
     rows = np.repeat(np.arange(len(column)), lengths)
     whole = lengths > 0
     whole[rows[~np.isfinite(numbers)]] = False
-    return _gathered(pa.array(numbers[whole[rows]]), lengths * whole, pa.array(~whole))
+    return gathered(pa.array(numbers[whole[rows]]), lengths * whole, pa.array(~whole))

@@ -17,7 +17,7 @@ from towerline.data.measuring import count_event_types, digest, filled, measure_
 from towerline.data.profile import ColumnProfile, Profile
 from towerline.data.repeats import RepeatCounter
 from towerline.data.split import TEST
-from towerline.data.values import ARROW_TYPES, flat
+from towerline.data.values import ARROW_TYPES, LARGE_TYPES, flat
 from towerline.data.workspace import Workspace
 from towerline.schema import ITEM, SLICE, TIME, USER, WEIGHT, Schema
 
@@ -176,5 +176,6 @@ class ViewWriter:
 
 
 def _typed(column: pa.Array, kind: str) -> pa.Array:
-    column = column.cast(ARROW_TYPES[kind])
+    if column.type != LARGE_TYPES.get(ARROW_TYPES[kind]):
+        column = column.cast(ARROW_TYPES[kind])
     return column.fill_null(pa.scalar([], column.type)) if kind == "categories" else column

@@ -10,6 +10,9 @@ import pyarrow as pa
 
 from towerline.errors import TowerlineError
 
+# Few enough that the longest vectors and texts stay within 32-bit offsets.
+_BATCH_ROWS = 1 << 17
+
 
 class Workspace:
     """Queries name their own columns and bind their values, so users' text never enters SQL."""
@@ -27,7 +30,7 @@ class Workspace:
         return self.row(f"SELECT count(*) FROM {rows}", *values)[0]
 
     def table(self, query: str) -> pa.Table:
-        return self.connection.sql(query).to_arrow_table()
+        return self.connection.sql(query).to_arrow_table(_BATCH_ROWS)
 
     def delete(self, condition: str) -> int:
         """Remove the matching rows of `events`, and say how many they were."""
