@@ -51,6 +51,7 @@ CLEAR = [
     ("line_total", item * flag(0.05, -1, 1), "dislike line_total<0"),
     ("stage", draw(["delivered", "shipped", "cancelled"]), "ignore stage=cancelled"),
     ("what", draw(["impression", "click"], [0.9, 0.1]), "ignore what=impression"),
+    ("action", draw(["checkout", "return"]), "ignore action=return"),
     ("action", draw(["play", "Not Interested"]), "dislike action=Not Interested"),
 ]
 WEAK = [
@@ -79,6 +80,7 @@ WEAK = [
     ("status", draw(["active", "cancelled"], per=user)),
     ("status", draw(["in stock", "expired"], per=item)),
     ("status", draw(["paid", "partially_refunded", "pending"])),
+    ("status", draw(["returned", "on loan"], [0.9, 0.1])),
     ("visitor_type", draw(["new visitor", "return visitor"])),
     ("page", draw(["cart", "returns", "checkout"])),
     ("event_type", "impression"),

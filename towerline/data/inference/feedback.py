@@ -31,6 +31,8 @@ _STATUS = names.vocabulary("status state outcome result reaction feedback sentim
 _STATUS |= _THUMB | _AGAINST
 _OF_STATUS = _BESIDE | names.vocabulary("financial payment fulfillment fulfilment delivery review")
 _MOST_LABELS = 30
+# Where more than this comes back, the items are lent or hired.
+_MOST_RETURNED = 0.6
 
 
 def rules_for(log: SampledLog) -> dict[str, list[Rule]]:
@@ -125,6 +127,12 @@ def _by_label(name: str, values: list[str], reasons: dict[str, str]) -> list[Fin
     return findings
 
 
+def _routine_returns(name: str, survey: Survey, most: float) -> list[str]:
+    """The labels of returns, if over `most` of the rows have one."""
+    found = [value for value in survey.values(name) if re.search("(?i)return", value)]
+    return found if survey.rows[name].dropna().isin(found).mean() > most else []
+
+
 def _event_types(name: str, log: SampledLog, survey: Survey) -> list[Finding]:
     if not _can_be_named(name):
         return []
@@ -140,7 +148,11 @@ def _event_types(name: str, log: SampledLog, survey: Survey) -> list[Finding]:
     kinds = [kind for kind in survey.values(name) if kind not in itemless]
     kinds = [kind for kind in kinds if kind not in clicked or labels.verdict(kind) == "dislike"]
     reasons = {"ignore": "no sign of interest", "dislike": "these speak against the item"}
-    findings = _by_label(name, kinds, reasons)
+    # Each loan has two rows, one of them its return.
+    loans = _routine_returns(name, survey, _MOST_RETURNED / (1 + _MOST_RETURNED))
+    findings = _by_label(name, [kind for kind in kinds if kind not in loans], reasons)
+    if loans:
+        findings.append(Finding(name, "most items come back, as loans do", "ignore", one_of(loans)))
     if itemless:
         findings.append(Finding(name, "these never have an item", "ignore", one_of(itemless)))
     return findings
@@ -167,6 +179,8 @@ def _statuses(name: str, log: SampledLog, survey: Survey) -> list[Finding]:
         values = [value for value in survey.values(name) if labels.verdict(value) == "dislike"]
     else:
         values = survey.values(name)
+    loans = _routine_returns(name, survey, _MOST_RETURNED)
+    values = [value for value in values if value not in loans]
     reasons = {"ignore": "these did not go through", "dislike": "these speak against the item"}
     return _by_label(name, values, reasons)
 
@@ -220,6 +234,8 @@ def _marked(name: str, log: SampledLog, survey: Survey) -> list[Finding]:
         marks = [value for value in survey.written[name] if value not in dates.array]
         return [Finding(name, reason, verdict, "!" + one_of(['""', *marks]))]
     _, on = _switch(name, log, survey)
-    if not on or (verdict == "dislike" and (numbers_of(survey.rows[name]) == 1).mean() > 0.6):
+    if not on or (
+        verdict == "dislike" and (numbers_of(survey.rows[name]) == 1).mean() > _MOST_RETURNED
+    ):
         return []
     return [Finding(name, reason, verdict, one_of(on))]

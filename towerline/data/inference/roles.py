@@ -134,6 +134,7 @@ def _event_types(events: pd.DataFrame, free: list[str], item: str | None) -> ids
         for name in few
         if not names.mentions(name, names.SETTING | {"status", "state", "page", "referrer"})
         and not (item and fixed_by(events, item, name))
+        and events[name].count() > 0.9 * len(events)
         and any(map(labels.shows_interest, known[name]))
         and len(known[name]) > max(events[name].nunique() / 2, not names.mentions(name, names.KIND))
     ]
