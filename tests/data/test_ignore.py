@@ -85,3 +85,9 @@ def test_a_condition_that_cannot_work_stops_the_run(conditions, cause):
     events = frame([("u", "a", 0), ("u", "b", 1)], "click").assign(status="paid", total="1,234")
     with pytest.raises(TowerlineError, match=cause):
         ingest(schema(**conditions), events)
+
+
+def test_only_a_condition_that_meets_no_row_of_the_input_is_noted():
+    events = frame([("u", "a", "void", 1), ("u", "b", "paid", 0)], "status", "cancelled")
+    log = ingest(schema(ignore=["status=void", "cancelled=1", "status=test"]), events)
+    assert [note.split(";")[0] for note in log.profile.notes] == ["No row meets 'status=test'"]

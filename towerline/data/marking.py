@@ -40,8 +40,13 @@ def mark_rows(work: Workspace, source: Source, schema: Schema, notes: list[str])
     marks, tester = Marks(), _Tester(work, source, schema, notes)
     for name, key in tester.keys.items() if schema.timestamp else ():
         _fill_order_lines(work, key, name, notes)
-    for condition in map(Condition.parse, schema.ignore):
-        (count,) = work.row(f"DELETE FROM staged WHERE {tester.met(condition)}")
+    # All are evaluated first, so that none is said to meet no row because another took its rows.
+    ignored, met = (
+        {condition: tester.met(condition) for condition in map(Condition.parse, conditions)}
+        for conditions in (schema.ignore, schema.dislike)
+    )
+    for condition, sql in ignored.items():
+        (count,) = work.row(f"DELETE FROM staged WHERE {sql}")
         marks.ignored[f"ignored by {condition}"] = count
         if not work.count("staged"):
             raise TowerlineError(
@@ -49,9 +54,7 @@ def mark_rows(work: Workspace, source: Source, schema: Schema, notes: list[str])
                 f"{count:,}"
             )
     if schema.dislike:
-        conditions = [*map(Condition.parse, schema.dislike)]
-        returns = [condition for condition in conditions if _marks_returns(condition)]
-        met = {condition: tester.met(condition) for condition in conditions}
+        returns = [condition for condition in met if _marks_returns(condition)]
         if not work.count(f"staged WHERE NOT ({' OR '.join(met.values())})"):
             raise TowerlineError(
                 f"{source.name}: the schema's dislike leaves no rows to learn from: every row "

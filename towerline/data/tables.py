@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from towerline.config.data import DataSettings
 from towerline.data import limits
 from towerline.data.header import match_columns
-from towerline.data.ids import ROUNDED, meant_ids
+from towerline.data.ids import EMPTY_MARKS, ROUNDED, meant_ids
 from towerline.data.key_values import column_for_each_key, key_value_columns
 from towerline.data.requests import ID_PADDING
 from towerline.data.source import Chunk, Source
@@ -110,8 +110,9 @@ def decimal_of(text: pa.Array, name: str, source: Source) -> str:
 
 
 def note_unread_numbers(unread: pa.Array, name: str, notes: list[str]) -> None:
-    if len(unread):
-        example = pc.min(unread).as_py()[:40]
+    words = unread.filter(pc.invert(pc.is_in(unread, pa.array(EMPTY_MARKS))))
+    if len(words):
+        example = pc.min(words).as_py()[:40]
         notes.append(
             f"In column '{name}', values such as {example!r} are no number: left empty. The type "
             "'category' would keep them."
