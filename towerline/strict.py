@@ -2,20 +2,38 @@
 
 import difflib
 import json
+import re
+from collections import Counter
 from pathlib import Path
 from typing import Any, Self
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
 
 from towerline.errors import TowerlineError
+
+_PLAIN = re.compile(r"true|false|[-+]?(0|[1-9]\d*|\d*\.\d*(e[-+]\d+)?)", re.IGNORECASE)
+_PASSWORD = re.compile(
+    r"""(://[^:/?\s]*:).*(?=@)
+    | ((?:password|passwd|pwd|passcode|secret|token|private_?key)['"]?\s*[=:]\s*)[^&\n]+""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def without_passwords(text: str) -> str:
+    """`text`, with stars for any password in a URI or after a key such as `password=`."""
+    return _PASSWORD.sub(r"\1\2***", text)
 
 
 class StrictModel(BaseModel):
     """Immutable, and refuses unknown keys by naming the nearest known one."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        hide_input_in_errors=True,  # It may hold a password.
     )
 
     @model_validator(mode="before")
@@ -24,8 +42,17 @@ class StrictModel(BaseModel):
         for key in values if isinstance(values, dict) else ():
             if key not in cls.model_fields:
                 nearest = difflib.get_close_matches(str(key), cls.model_fields, n=1, cutoff=0)
-                raise ValueError(f"unknown key '{key}'; the nearest is '{nearest[0]}'")
+                shown = without_passwords(str(key))
+                raise ValueError(f"unknown key '{shown}'; the nearest is '{nearest[0]}'")
         return values
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _true_is_no_number(cls, value: Any, validate: Any) -> Any:
+        validated = validate(value)
+        if isinstance(value, bool) and type(validated) in (int, float):
+            raise ValueError(f"expected a number, not {str(value).lower()}")
+        return validated
 
     @classmethod
     def checked(cls, values: Any, source: str) -> Self:
@@ -40,22 +67,68 @@ class StrictModel(BaseModel):
 def _describe(fault: Any) -> str:
     message = fault["msg"].removeprefix("Value error, ")
     if fault["type"] not in ("value_error", "missing"):
-        message += f", not {fault['input']!r}"
+        message += f", not {without_passwords(repr(fault['input']))}"
     key = ".".join(map(str, fault["loc"]))
     return f"{key}: {message}" if key else message
 
 
 def read_document(file: Path | str) -> dict[str, Any]:
     """The mapping in a JSON or YAML file."""
-    path = Path(file)
+    path = Path(file).expanduser()
     try:
         content = path.read_bytes()
+        if not content.strip():
+            raise ValueError("the file is empty")
         # JSON may be indented with tabs, which YAML forbids.
-        values = json.loads(content) if path.suffix.lower() == ".json" else yaml.safe_load(content)
+        is_json = path.suffix.lower() == ".json"
+        values = (
+            json.loads(content, object_pairs_hook=_once_each) if is_json else read_yaml(content)
+        )
     except OSError as error:
         raise TowerlineError(f"{file}: {error.strerror}") from None
-    except (ValueError, yaml.YAMLError) as error:
-        raise TowerlineError(f"{file}: {' '.join(str(error).split())}") from None
+    except ValueError as error:
+        raise TowerlineError(f"{file}: {error}") from None
     if not isinstance(values, dict | None):
         raise TowerlineError(f"{file}: expected keys with values, found {type(values).__name__}")
     return values or {}
+
+
+def read_yaml(text: str | bytes) -> Any:
+    """A YAML value. Its faults are ValueErrors that quote no line, as one may hold a password."""
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
+        raise ValueError(f"{place}not valid YAML ({error.problem})") from None
+    except yaml.YAMLError as error:
+        raise ValueError(" ".join(str(error).split())) from None
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"the key '{key}' is given twice")
+    return dict(pairs)
+
+
+class _Loader(yaml.SafeLoader):
+    """Without YAML 1.1's guesses, by which 010 is 8, 1:30 is 90 and the country NO is false.
+
+    Such words stay text, which a field that takes a number or a switch then converts.
+    """
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
+        tag = super().resolve(kind, value, implicit)
+        guessed = tag.endswith((":bool", ":int", ":float", ":timestamp", ":value"))
+        return self.DEFAULT_SCALAR_TAG if guessed and not _PLAIN.fullmatch(value) else tag
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        keys = [
+            key for key, _ in node.value if isinstance(key, yaml.ScalarNode) and key.value != "<<"
+        ]
+        _once_each([(key.value, None) for key in keys])
+        for key in keys:
+            key.tag = self.DEFAULT_SCALAR_TAG  # Keys are names, so 1.10 stays as it was written.
+        return node
