@@ -1,7 +1,6 @@
 """One input (events, users or items) as a stream of tables, whatever it was saved as."""
 
 import csv
-import json
 import lzma
 import re
 import zipfile
@@ -10,7 +9,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,7 +21,8 @@ from towerline.data import limits
 from towerline.data.cells import CHUNK_ROWS, cell_text, table_of_frame, table_of_rows, text_column
 from towerline.data.delimited import DelimitedFile, Malformed
 from towerline.data.header import HEAD_ROWS, Required, find_header, match_columns, require_columns
-from towerline.data.streams import format_of, list_files, open_text, partition_values
+from towerline.data.json_files import json_records
+from towerline.data.streams import format_of, list_files, partition_values
 from towerline.errors import TowerlineError
 from towerline.schema import FileLayout
 
@@ -146,7 +146,7 @@ class Source:
     def _read_json(self, file: Path, required: Required) -> Iterator[pa.Table]:
         # A record may leave out any key, so only the whole file can lack a column.
         seen: dict[str, None] = {}
-        records = _json_records(file, self.layout.encoding)
+        records = json_records(file, self.layout, required, self.setting("sheet"))
         while chunk := list(islice(records, CHUNK_ROWS)):
             names = dict.fromkeys(chain.from_iterable(chunk))
             seen |= names
@@ -196,27 +196,3 @@ def _unnested(table: pa.Table) -> pa.Table:
     while any(pa.types.is_struct(kind) for kind in table.schema.types):
         table = table.flatten()
     return table
-
-
-def _unnested_record(record: dict[str, Any]) -> dict[str, Any]:
-    for key in [key for key, value in record.items() if type(value) is dict]:
-        record |= {f"{key}.{k}": v for k, v in _unnested_record(record.pop(key)).items()}
-    return record
-
-
-def _json_records(file: Path, encoding: str) -> Iterator[dict[str, Any]]:
-    """The objects of a JSON Lines file or of one JSON array, with numbers kept as written."""
-    decode = json.JSONDecoder(parse_int=str, parse_float=str).decode
-    with open_text(file, encoding) as text:
-        for number, line in enumerate(text, 1):
-            if not (line := line.strip()):
-                continue
-            try:
-                value = decode(line + text.read() if line[0] == "[" else line)
-            except json.JSONDecodeError as error:
-                fault = f"line {number} is not one whole JSON object ({error.msg}): {line[:80]!r}"
-                raise TowerlineError(fault) from None
-            for record in value if isinstance(value, list) else [value]:
-                if not isinstance(record, dict):
-                    raise TowerlineError(f"line {number}: expected a JSON object for each row")
-                yield _unnested_record(record)
