@@ -9,7 +9,7 @@ run: .venv/installed
 	$(BIN)/towerline run $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile -rfEs $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -51,7 +51,7 @@ class Account:
 
 def compile_once(platform, pipeline_file):
     """Compiling takes most of a command's time, and only these settings vary it here."""
-    key = platform.model_dump_json(include={"target", "image", "gpus", "s3_secret"})
+    key = platform.model_dump_json(include={"target", "image", "gpus", "s3_secret", "secrets"})
     if key not in SPECS:
         SPECS[key] = compile_spec(platform, pipeline_file)
     return SPECS[key]

@@ -1,4 +1,4 @@
-"""`towerline init`: write a schema for the files at hand."""
+"""`towerline init`: write a schema for the data at hand."""
 
 import shlex
 import tempfile
@@ -8,11 +8,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 from rich.table import Table
 from typer import Option
 
-from towerline.cli.options import Items, Users, out
+from towerline.cli.options import ConfigFile, Events, Items, Overrides, Users, chosen_tables, out
+from towerline.config import Settings
 from towerline.errors import TowerlineError
 
 if TYPE_CHECKING:
     from towerline.data.inference import Proposal
+
+_OUTPUT_HELP = (
+    "Where to write the schema, as JSON or YAML. By default inputs.schema or schema.json."
+)
 
 
 def _column(what: str) -> Any:
@@ -20,12 +25,12 @@ def _column(what: str) -> Any:
 
 
 def init(
-    events: Annotated[str, Option(metavar="PATH", help="The events: a file, folder or glob.")],
+    events: Events = None,
     users: Users = None,
     items: Items = None,
-    output: Annotated[
-        Path, Option("--output", "-o", help="Where to write the schema, as JSON or YAML.")
-    ] = Path("schema.json"),
+    config: ConfigFile = None,
+    overrides: Overrides = None,
+    output: Annotated[Path | None, Option("--output", "-o", help=_OUTPUT_HELP)] = None,
     force: Annotated[bool, Option("--force", help="Replace a schema that is there.")] = False,
     user: Annotated[str | None, _column("The user id.")] = None,
     item: Annotated[str | None, _column("The item id.")] = None,
@@ -41,24 +46,35 @@ def init(
         ),
     ] = None,
 ) -> None:
-    """Read your files, and write a schema for them."""
+    """Read your data, and write a schema for it."""
     from towerline.data.inference import Roles, infer_schema
-    from towerline.registry import fetch_input
     from towerline.schema import Files
+    from towerline.steps.inputs import open_input
 
+    settings = Settings.load(config, overrides or ())
+    tables = chosen_tables(events, users, items, settings)
+    if "events" not in tables:
+        raise TowerlineError("--events is missing; give it, or inputs.events with --config")
+    stated = settings.inputs.schema and Path(settings.inputs.schema).expanduser()
+    output = output or stated or Path("schema.json")
     if output.exists() and not force:
         raise TowerlineError(f"{output} is already there; replace it with --force, or use -o")
     files = Files.checked(_layouts(layout or []), "--layout")
-    given = {"events": events, "users": users, "items": items}
-    paths = {role: path for role, path in given.items() if path is not None}
     with tempfile.TemporaryDirectory() as scratch:
-        local = {role: fetch_input(path, Path(scratch, role)) for role, path in paths.items()}
+        local = {role: open_input(table, role, Path(scratch)) for role, table in tables.items()}
         roles = Roles(user, item, timestamp, order, event_type)
         proposal = infer_schema(**local, roles=roles, files=files)
     proposal.schema.save(output)
     _show(proposal)
-    flags = [word for role, path in paths.items() for word in (f"--{role}", path)]
-    command = shlex.join(["towerline", "run", "--schema", str(output), *flags])
+    flags = [
+        ("--config", config),
+        *(("--set", override) for override in overrides or ()),
+        ("--schema", None if output == stated else output),
+        *{"--events": events, "--users": users, "--items": items}.items(),
+    ]
+    command = shlex.join(
+        ["towerline", "run", *(str(word) for pair in flags if pair[1] for word in pair)]
+    )
     out.print(f"\nWrote {output}. Look it over, then train:\n  {command}", soft_wrap=True)
 
 

@@ -1,5 +1,6 @@
 """The options and consoles that commands share."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ from rich.console import Console
 from typer import Option
 
 from towerline.config import Settings
+from towerline.config.inputs import Table, input_parameter, parse_input
 from towerline.errors import TowerlineError
 from towerline.platforms.dag import Request
 
@@ -16,7 +18,7 @@ DEFAULT_ROOT = "towerline-runs"
 out = Console(markup=False, emoji=False, highlight=False)
 err = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
-_PATH = "a file, folder or glob; local, gs:// or s3://"
+_PATH = "a file, folder or glob (local, gs:// or s3://), or a warehouse's URI"
 SchemaFile = Annotated[Path | None, Option("--schema", help="The schema file, JSON or YAML.")]
 Events = Annotated[str | None, Option("--events", metavar="PATH", help=f"The events: {_PATH}.")]
 Users = Annotated[str | None, Option("--users", metavar="PATH", help="A table of user columns.")]
@@ -38,6 +40,20 @@ PipelineFile = Annotated[
 ]
 
 
+def chosen_tables(
+    events: str | None, users: str | None, items: str | None, settings: Settings
+) -> dict[str, str | Table]:
+    """Each table that its flag or, failing that, `inputs` in the settings names."""
+    tables = {}
+    for role, flag in {"events": events, "users": users, "items": items}.items():
+        # An empty value is usually an unset shell variable, and must not mean "use the example".
+        if flag == "":
+            raise TowerlineError(f"--{role} is empty")
+        if place := parse_input(flag, f"--{role}") or getattr(settings.inputs, role):
+            tables[role] = place
+    return tables
+
+
 def load_request(
     schema: Path | None,
     events: str | None,
@@ -46,16 +62,24 @@ def load_request(
     root: str,
     settings: Settings,
 ) -> Request:
-    """Check the data options against each other, and read the schema."""
+    """Check the data options against each other, and read the schema. Flags beat `inputs`."""
     from towerline.schema import Schema
 
-    # An empty value is usually an unset shell variable, and must not mean "use the example".
-    for flag, value in {"events": events, "users": users, "items": items, "root": root}.items():
-        if value == "":
-            raise TowerlineError(f"--{flag} is empty")
-    if not events and (schema or users or items):
-        raise TowerlineError("--events is missing; leave out all data options to use the example")
-    if events and not schema:
-        raise TowerlineError(f"--schema is missing; `towerline init --events {events}` writes one")
-    loaded = Schema.load(schema) if schema else None
-    return Request(loaded, events or "", users or "", items or "", root, settings)
+    tables = chosen_tables(events, users, items, settings)
+    file = schema or settings.inputs.schema
+    if root == "":
+        raise TowerlineError("--root is empty")
+    if "events" not in tables and (file or tables or "inputs" in settings.model_fields_set):
+        raise TowerlineError(
+            "--events is missing; give it or inputs.events, or leave out all data options to use "
+            "the example"
+        )
+    if tables and not file:
+        command = shlex.join(["towerline", "init", "--events", input_parameter(tables["events"])])
+        raise TowerlineError(
+            f"--schema is missing; give it or inputs.schema. `{command}` writes one"
+        )
+    events, users, items = (
+        input_parameter(tables.get(role)) for role in ("events", "users", "items")
+    )
+    return Request(Schema.load(file) if file else None, events, users, items, root, settings)

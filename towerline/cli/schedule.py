@@ -2,10 +2,9 @@
 
 import json
 from dataclasses import asdict
-from typing import Annotated
 
 from rich.table import Table
-from typer import Option, Typer
+from typer import Typer
 
 from towerline.cli.options import (
     AsJson,
@@ -28,10 +27,9 @@ app = Typer(no_args_is_help=True, help="Retrain on a schedule, on Kubeflow or Ve
 
 
 @app.command()
-@platform_flags(*RUN, "time_zone")
+@platform_flags(*RUN, "cron", "time_zone")
 def create(
     settings: Settings,
-    cron: Annotated[str, Option(help='Five fields, such as "0 3 * * *" for 03:00 every day.')],
     schema: SchemaFile = None,
     events: Events = None,
     users: Users = None,
@@ -41,7 +39,7 @@ def create(
 ) -> None:
     """Create a schedule, or update the one of the same name."""
     platform = settings.platform
-    times = Cron(cron, platform.time_zone)
+    times = Cron(platform.required("cron"), platform.time_zone)
     remote = remote_for(platform)
     request = load_request(schema, events, users, items, platform.required("root"), settings)
     submission = remote.prepare(request, pipeline)

@@ -4,17 +4,17 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import yaml
 from pydantic import Field
 
 from towerline.config.data import DataSettings, SplitSettings
 from towerline.config.evaluation import EvaluationSettings, GateSettings
+from towerline.config.inputs import InputSettings, relative_to
 from towerline.config.model import FeatureSettings, ModelSettings, TrainingSettings
 from towerline.config.platform import PlatformSettings
 from towerline.config.retraining import RetrainingSettings
 from towerline.config.retrieval import BulkSettings, IndexSettings
 from towerline.errors import TowerlineError
-from towerline.strict import StrictModel, read_document
+from towerline.strict import StrictModel, read_document, read_yaml, without_passwords
 
 
 class Settings(StrictModel):
@@ -24,6 +24,8 @@ class Settings(StrictModel):
     """Seeds every random choice. On a CPU and without a time budget, it fixes the result."""
     seen: Literal["exclude", "allow"] | None = None
     """Whether lists may hold items that the user already had. By default, repeats decide."""
+    # Never dumped: a run is known by its data's content, wherever that lies.
+    inputs: InputSettings = Field(InputSettings(), exclude=True)
     data: DataSettings = DataSettings()
     split: SplitSettings = SplitSettings()
     features: FeatureSettings = FeatureSettings()
@@ -40,6 +42,8 @@ class Settings(StrictModel):
     def load(cls, file: Path | str | None = None, overrides: Iterable[str] = ()) -> Self:
         """Read a JSON or YAML file, then apply overrides written as `model.dropout=0.2`."""
         values = read_document(file) if file else {}
+        if file and isinstance(inputs := values.get("inputs"), dict):
+            values["inputs"] = relative_to(Path(file).parent, inputs)
         for override in overrides:
             _assign(values, override)
         return cls.checked(values, "settings")
@@ -48,13 +52,15 @@ class Settings(StrictModel):
 def _assign(values: dict[str, Any], override: str) -> None:
     key, equals, text = override.partition("=")
     if not equals:
-        raise TowerlineError(f"settings: write '{override}' as key=value")
+        raise TowerlineError(f"settings: write '{without_passwords(override)}' as key=value")
     *sections, name = key.strip().split(".")
     for section in sections:
-        if not isinstance(values.get(section), dict):
-            values[section] = {}
+        if not isinstance(earlier := values.get(section), dict):
+            # A warehouse's URI is short for {uri: ...}.
+            values[section] = {"uri": earlier} if sections[0] == "inputs" and earlier else {}
         values = values[section]
     try:
-        values[name] = yaml.safe_load(text)
-    except yaml.YAMLError:
-        raise TowerlineError(f"settings: {key}: cannot read the value {text!r}") from None
+        values[name] = read_yaml(text)
+    except ValueError:
+        shown = without_passwords(text)
+        raise TowerlineError(f"settings: {key}: cannot read the value {shown!r}") from None

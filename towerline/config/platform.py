@@ -6,8 +6,14 @@ from zoneinfo import available_timezones
 
 from pydantic import Field, field_validator
 
+from towerline.config.inputs import VARIABLE_NAME
 from towerline.errors import TowerlineError
 from towerline.strict import StrictModel
+
+SECRET_FORMS = {
+    "kfp": r"[a-z0-9][a-z0-9.-]*/[\w.-]+",
+    "vertex": r"projects/[\w.:-]+/secrets/[\w-]+(/versions/[\w-]+)?",
+}
 
 
 class StepResources(StrictModel):
@@ -34,6 +40,8 @@ class PlatformSettings(StrictModel):
     """Where steps hand artifacts on. Vertex: `ROOT/artifacts`. Kubeflow: the cluster's store."""
     name: str = Field(default="towerline", pattern=r"^[a-z]([a-z0-9-]{0,48}[a-z0-9])?$")
     """Names runs and the schedule. Schedules with different names live side by side."""
+    cron: str | None = None
+    """When a schedule fires: five fields, such as "0 3 * * *" for 03:00 every day."""
     time_zone: str = "UTC"
     """The zone in which the cron is read. On Kubeflow it must be the cluster's own."""
     gpus: int = Field(default=1, ge=0)
@@ -44,6 +52,9 @@ class PlatformSettings(StrictModel):
     """CPU, memory and retries by step, as in `platform.steps.train.memory_gb=32`."""
     service_account: str | None = None
     """Whom the steps run as: a Kubernetes service account, or a Google one's address."""
+    secrets: dict[str, str] = Field(default_factory=dict)
+    """Variables of the ingest step, such as a password, and where each is kept. Kubeflow: a
+    Secret, as `NAME/KEY`. Vertex: Secret Manager's `projects/PROJECT/secrets/NAME`."""
     experiment: str | None = None
     """Groups runs. Kubeflow: an experiment, by default named as `name`. Vertex: a label."""
     host: str | None = None
@@ -76,6 +87,18 @@ class PlatformSettings(StrictModel):
         if url is not None and not re.fullmatch(r"https?://[^@\s?#]+", url):
             raise ValueError("write a URL as http(s)://HOST[:PORT][/PATH], with no credentials")
         return url and url.rstrip("/")
+
+    @field_validator("secrets")
+    @classmethod
+    def _references(cls, secrets: dict[str, str]) -> dict[str, str]:
+        for variable, place in secrets.items():
+            known = any(re.fullmatch(form, place) for form in SECRET_FORMS.values())
+            if not (known and re.fullmatch(VARIABLE_NAME, variable)):
+                raise ValueError(
+                    "give each variable, in capitals, the place of its secret and not the secret: "
+                    "NAME/KEY on Kubeflow, projects/PROJECT/secrets/NAME on Vertex"
+                )
+        return secrets
 
     @field_validator("time_zone")
     @classmethod

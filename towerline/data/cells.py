@@ -47,3 +47,10 @@ def table_of_frame(frame: pd.DataFrame) -> pa.Table:
         except (pa.ArrowException, OverflowError, TypeError):
             columns.append(text_column(column))
     return pa.table(columns, names=[str(name) for name in frame.columns])
+
+
+def unnested(table: pa.Table) -> pa.Table:
+    """The fields of a record column `user` become columns such as `user.id`."""
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    return table

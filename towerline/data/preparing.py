@@ -9,8 +9,9 @@ from pathlib import Path
 import pandas as pd
 
 from towerline.config import Settings
-from towerline.data.checking import check_inputs, listed
+from towerline.data.checking import listed
 from towerline.data.log import EventLog
+from towerline.data.pushdown import checked_inputs
 from towerline.data.source import Input, Source
 from towerline.data.split import method_for
 from towerline.data.tables import read_table
@@ -32,7 +33,10 @@ def ingest(
     settings: Settings = _DEFAULTS,
     into: Path | str | None = None,
 ) -> EventLog:
-    """Read, check, split and sort a log. Each input is a file, folder, glob or DataFrame.
+    """Read, check, split and sort a log.
+
+    Each input is a file, folder, glob or DataFrame, or a warehouse's table: its URI, or a mapping
+    such as `{"uri": ..., "query": ...}`.
 
     Without `into`, the log is kept in a temporary folder for as long as it is in use.
     """
@@ -43,8 +47,7 @@ def ingest(
         None if users is None else Source(users, "users", schema.files.users, schema.user),
         None if items is None else Source(items, "items", schema.files.items, schema.item),
     )
-    with workspace(settings.data.memory_mb) as work:
-        checked = check_inputs(work, schema, settings.data, *sources)
+    with checked_inputs(schema, settings.data, *sources) as (work, checked):
         write_log(work, Path(home), schema, checked, settings)
     log = EventLog(home)
     _report(log, settings)

@@ -5,11 +5,11 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,16 +17,26 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineWorkbook
 
+from towerline.config.inputs import Table, parse_input
 from towerline.data import limits
-from towerline.data.cells import CHUNK_ROWS, cell_text, table_of_frame, table_of_rows, text_column
+from towerline.data.cells import (
+    CHUNK_ROWS,
+    cell_text,
+    table_of_frame,
+    table_of_rows,
+    text_column,
+    unnested,
+)
 from towerline.data.delimited import DelimitedFile, Malformed
 from towerline.data.header import HEAD_ROWS, Required, find_header, match_columns, require_columns
 from towerline.data.json_files import json_records
+from towerline.data.key_values import key_value_columns
 from towerline.data.streams import format_of, list_files, partition_values
+from towerline.data.warehouses import Selection, Warehouse, open_warehouse
 from towerline.errors import TowerlineError
 from towerline.schema import FileLayout
 
-Input: TypeAlias = Path | str | pd.DataFrame
+Input: TypeAlias = Path | str | pd.DataFrame | Table | Mapping[str, Any]
 
 _CHUNK_BYTES = 8 << 20
 _DAMAGE = (OSError, EOFError, ValueError, csv.Error, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
@@ -43,17 +53,20 @@ class Chunk:
 
 
 class Source:
-    """A file, a folder, a glob or a DataFrame. `role` is its key under the schema's `files`.
+    """A file, folder, glob, DataFrame or warehouse table; `role` is its key under `files`.
 
-    With `wanted`, a source may leave out every column that is neither wanted nor required.
+    With `wanted`, a warehouse leaves out every column that is neither wanted nor required.
     """
 
     def __init__(
         self, data: Input, role: str, layout: FileLayout, wanted: Collection[str] | None = None
     ) -> None:
-        self.data, self.role, self.layout, self.wanted = data, role, layout, wanted
+        data = parse_input(data, role)
+        self.data, self.role, self.layout = data, role, layout
+        self.selection = Selection(wanted)
+        self.warehouse = open_warehouse(data) if isinstance(data, Table) else None
         self.name = f"the {role} DataFrame" if isinstance(data, pd.DataFrame) else str(data)
-        self.files = [] if isinstance(data, pd.DataFrame) else list_files(data)
+        self.files = list_files(data) if isinstance(data, Path | str) else []
         self.malformed = Malformed()
 
     def setting(self, name: str) -> str:
@@ -71,18 +84,11 @@ class Source:
         self.malformed = Malformed()
         if isinstance(self.data, pd.DataFrame):
             yield from self._frame_chunks(self.data, required)
-        # Each chunk costs a few queries, so those of small files are joined.
-        held: list[Chunk] = []
-        size = 0
-        for number in range(len(self.files)):
-            for chunk in self.file_chunks(number, required):
-                if held and (size >= _CHUNK_BYTES or not _alike(held[0], chunk)):
-                    yield _joined(held)
-                    held, size = [], 0
-                held.append(chunk)
-                size += chunk.table.nbytes
-        if held:
-            yield _joined(held)
+        elif self.warehouse:
+            yield from _gathered(self._warehouse_chunks(self.warehouse, required))
+        else:
+            files = (self.file_chunks(number, required) for number in range(len(self.files)))
+            yield from _gathered(chain.from_iterable(files))
 
     def file_chunks(self, number: int, required: Required) -> Iterator[Chunk]:
         file = self.files[number]
@@ -126,6 +132,16 @@ class Source:
             table = table_of_frame(rows.reset_index(levels) if levels else rows)
             yield Chunk(table, np.zeros(len(rows), np.int32), False)
 
+    def _warehouse_chunks(self, warehouse: Warehouse, required: Required) -> Iterator[Chunk]:
+        selection = self.selection
+        if selection.wanted is not None and self.role != "events":
+            # A feature may be a key of a key/value table. A row of the names shows its columns.
+            header = pa.table([[name] for name in warehouse.names], warehouse.names)
+            more = [column[0].as_py() for column in key_value_columns(header).values()]
+            selection = replace(selection, wanted=[*selection.wanted, *more])
+        for table in warehouse.read(required, selection):
+            yield Chunk(table, np.zeros(len(table), np.int32), False)
+
     def _read_delimited(self, file: Path, required: Required) -> Iterator[pa.Table]:
         delimited = DelimitedFile(file, self.layout, required)
         if delimited.names:
@@ -138,10 +154,10 @@ class Source:
 
     def _read_parquet(self, file: Path, required: Required) -> Iterator[pa.Table]:
         with file.open("rb") as stream, pq.ParquetFile(stream, pre_buffer=False) as parquet:
-            require_columns(_unnested(parquet.schema_arrow.empty_table()).column_names, required)
+            require_columns(unnested(parquet.schema_arrow.empty_table()).column_names, required)
             limits.check(parquet.metadata.num_rows, limits.ROWS, "rows")
             for batch in parquet.iter_batches(CHUNK_ROWS):
-                yield _unnested(pa.table(batch))
+                yield unnested(pa.table(batch))
 
     def _read_json(self, file: Path, required: Required) -> Iterator[pa.Table]:
         # A record may leave out any key, so only the whole file can lack a column.
@@ -182,6 +198,22 @@ class Source:
             yield table_of_rows(rows[start : start + CHUNK_ROWS], names)
 
 
+def _gathered(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """Each chunk costs a few queries, so small ones are joined."""
+    held: list[Chunk] = []
+    size = 0
+    for chunk in chunks:
+        if held and not _alike(held[0], chunk):
+            yield _joined(held)
+            held, size = [], 0
+        held.append(chunk)
+        if (size := size + chunk.table.nbytes) >= _CHUNK_BYTES:
+            yield _joined(held)
+            held, size = [], 0
+    if held:
+        yield _joined(held)
+
+
 def _alike(one: Chunk, other: Chunk) -> bool:
     return one.typed_by_hand == other.typed_by_hand and one.table.schema == other.table.schema
 
@@ -189,10 +221,3 @@ def _alike(one: Chunk, other: Chunk) -> bool:
 def _joined(chunks: list[Chunk]) -> Chunk:
     table = pa.concat_tables(chunk.table for chunk in chunks)
     return Chunk(table, np.concatenate([chunk.files for chunk in chunks]), chunks[0].typed_by_hand)
-
-
-def _unnested(table: pa.Table) -> pa.Table:
-    """The fields of a record column `user` become columns such as `user.id`."""
-    while any(pa.types.is_struct(kind) for kind in table.schema.types):
-        table = table.flatten()
-    return table

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Request:
-    """What one run is asked to do. With no events, it uses the generated example shop."""
+    """What one run is asked to do. With no events, it uses the generated example shop.
+
+    Each table is a path, or a warehouse's table as `input_parameter` writes it.
+    """
 
     schema: "Schema | None"
     events: str

@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from towerline.config.inputs import BUCKET_SCHEMES, Table, parse_input
 from towerline.config.platform import PlatformSettings
 from towerline.errors import TowerlineError
 from towerline.platforms.cron import Cron
@@ -100,10 +101,22 @@ class Remote(ABC):
                 schemes = " or ".join(self.root_schemes)
                 raise TowerlineError(f"{name}: '{uri}' must be a bucket folder, under {schemes}")
         for name in ("events", "users", "items"):
-            path = getattr(request, name)
-            if path and not path.startswith(("gs://", "s3://", "minio://")):
-                raise TowerlineError(_copy_advice(name, path, request.root))
+            place = parse_input(getattr(request, name), name)
+            if isinstance(place, Table):
+                self._check_table(name, place, own_pipeline=pipeline_file is not None)
+            elif place and not place.startswith(BUCKET_SCHEMES):
+                raise TowerlineError(_copy_advice(name, place, request.root))
         return Submission(compile_spec(self.platform, pipeline_file), request.parameters())
+
+    def _check_table(self, name: str, table: Table, *, own_pipeline: bool) -> None:
+        if table.is_file:
+            raise TowerlineError(f"{name}: {table} is on this machine, where steps cannot read it")
+        variable = table.password_env
+        if variable and variable not in self.platform.secrets and not own_pipeline:
+            raise TowerlineError(
+                f"{name}: the steps will not have the variable {variable}; "
+                f"say where its secret is kept with platform.secrets.{variable}"
+            )
 
     def wait(self, run: Run) -> Run:
         """Follow a run to its end, through short outages."""

@@ -1,12 +1,14 @@
 """What each step asks its platform for: the image, CPU, memory, GPUs and retries."""
 
+import re
 from typing import NamedTuple
 
 from kfp import kubernetes
 from kfp.dsl import PipelineTask
 
-from towerline.config.platform import PlatformSettings, StepResources
+from towerline.config.platform import SECRET_FORMS, PlatformSettings, StepResources
 from towerline.errors import TowerlineError
+from towerline.steps.secrets import SECRET_PREFIX
 
 GPU_STEPS = ("train", "refresh")
 VERTEX_GPUS = (
@@ -58,6 +60,8 @@ def provision(task: PipelineTask, step: str, platform: PlatformSettings) -> Pipe
         _reach_s3(task, platform)
     else:
         task.set_cpu_limit(cpu)  # Vertex picks a machine from the limits
+    if step == "ingest":
+        _give_secrets(task, platform)
     if needs.retries:
         policy = platform.retry_policy if on_kubeflow else None
         task.set_retry(needs.retries, backoff_duration="30s", policy=policy)
@@ -74,6 +78,20 @@ def _reach_s3(task: PipelineTask, platform: PlatformSettings) -> None:
     if platform.s3_secret:
         keys = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
         kubernetes.use_secret_as_env(task, platform.s3_secret, {key: key for key in keys})
+
+
+def _give_secrets(task: PipelineTask, platform: PlatformSettings) -> None:
+    """The spec holds only where each secret is kept."""
+    target = platform.required("target")
+    for variable, place in platform.secrets.items():
+        if not re.fullmatch(SECRET_FORMS[target], place):
+            form = "NAME/KEY" if target == "kfp" else "projects/PROJECT/secrets/NAME"
+            raise TowerlineError(f"platform.secrets.{variable}: for {target}, write it as {form}")
+        if target == "kfp":
+            name, key = place.split("/")
+            kubernetes.use_secret_as_env(task, name, {key: variable})
+        else:
+            task.set_env_variable(SECRET_PREFIX + variable, place)
 
 
 def _kubeflow_gpu(task: PipelineTask, platform: PlatformSettings) -> str:

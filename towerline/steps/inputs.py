@@ -3,16 +3,18 @@
 import json
 from pathlib import Path
 
+from towerline.config.inputs import Table, parse_input
 from towerline.errors import TowerlineError
 from towerline.registry import fetch_input
 from towerline.schema import Schema
+from towerline.steps.secrets import load_secrets
 
 EXAMPLE = "generated example shop"
 
 
 def source_name(events: str) -> str:
     """Where the events come from, as a run's record says it."""
-    return events or EXAMPLE
+    return str(parse_input(events, "events")) or EXAMPLE
 
 
 def parsed(text: str, name: str) -> object:
@@ -23,7 +25,7 @@ def parsed(text: str, name: str) -> object:
 
 
 def open_inputs(schema: str, events: str, users: str, items: str, scratch: Path) -> tuple:
-    """The schema, and local paths of the three tables."""
+    """The schema, and each of the three tables as `open_input` gives it."""
     if not (schema or events or users or items):
         from towerline.data.example import write_example
 
@@ -33,5 +35,13 @@ def open_inputs(schema: str, events: str, users: str, items: str, scratch: Path)
         raise TowerlineError("the pipeline parameters 'schema' and 'events' are both needed")
     checked = Schema.checked(parsed(schema, "schema"), "schema")
     tables = {"events": events, "users": users, "items": items}
-    paths = [fetch_input(uri, scratch / name) if uri else None for name, uri in tables.items()]
-    return checked, *paths
+    load_secrets()
+    return checked, *(
+        open_input(text, role, scratch) if text else None for role, text in tables.items()
+    )
+
+
+def open_input(given: str | Table, role: str, scratch: Path) -> str | Table:
+    """A warehouse's table, which is read where it is, or a local path, downloaded if need be."""
+    place = parse_input(given, role)
+    return place if isinstance(place, Table) else fetch_input(place, scratch / role)
