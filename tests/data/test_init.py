@@ -15,7 +15,7 @@ from tests.data.exports import (
     user,
     uuids,
 )
-from tests.data.logs import daily, frame
+from tests.data.logs import daily, frame, pairs
 from towerline.cli import app
 from towerline.data import ingest
 from towerline.data.example import write_example
@@ -192,7 +192,7 @@ def test_orders_and_their_lines_are_to_be_joined(tmp_path):
     orders.to_csv(tmp_path / "orders.csv", index=False)
     lines.to_csv(tmp_path / "lines.csv", index=False)
     for inputs in ([tmp_path], [lines, orders], [orders, None, lines]):
-        with pytest.raises(TowerlineError, match=r"join the.* on 'order_id'"):
+        with pytest.raises(TowerlineError, match=r"(?i)join the.* on 'order_id'"):
             infer_schema(*inputs)
     schema = infer_schema(lines.merge(orders, on="order_id")).schema
     assert (schema.user_id, schema.item_id) == ("user_id", "sku")
@@ -212,3 +212,48 @@ def test_a_column_that_older_files_lack_is_left_out(tmp_path):
     proposal = infer_schema(tmp_path)
     assert proposal.choices[-1].reason == "1.csv lacks it"
     assert ingest(proposal.schema, tmp_path).count() == len(events)
+
+
+def test_a_list_of_records_is_read_as_the_flat_rows_are(tmp_path):
+    flat = log(quantity=draw([1, 2, -1], [0.6, 0.3, 0.1]), price=item * 1.5)
+    flat = flat.assign(timestamp=ordered).rename(columns={"item_id": "sku"})
+    fields = ["sku", "quantity", "price"]
+    orders = flat.groupby(["user_id", "timestamp"])[fields].apply(lambda o: o.to_dict("records"))
+    file = tmp_path / "orders.jsonl"
+    orders.reset_index(name="lines").to_json(file, orient="records", lines=True)
+    schema = infer_schema(file).schema
+    assert schema.item == {"lines.sku": "id", "lines.price": "number"}
+    assert schema.dislike == ("lines.quantity<0",)
+    assert pairs(ingest(schema, file)) == pairs(ingest(infer_schema(flat).schema, flat))
+
+
+def test_lists_beside_a_list_of_items_are_opened_with_it():
+    flat = log(rating=draw([1, 4, 5]))
+    events = flat.groupby("user_id", as_index=False).agg(list)
+    for name, roles in (("item_id", Roles()), ("history", Roles(item="history"))):
+        rows = events.rename(columns={"item_id": name})
+        schema = infer_schema(rows, roles=roles).schema
+        assert (schema.timestamp, schema.dislike) == ("timestamp", ("rating<=2",))
+        assert pairs(ingest(schema, rows)) == pairs(ingest(infer_schema(flat).schema, flat))
+
+
+def test_a_list_of_what_else_was_shown_is_not_the_item():
+    shown = pd.Series([[{"item_id": n + 1}, {"item_id": n + 2}] for n in order % 50])
+    schema = infer_schema(log(shown=shown)).schema
+    assert (schema.item, schema.context) == ({"item_id": "id"}, {})
+
+
+def test_the_properties_of_a_key_value_table_are_the_features():
+    rows = [(n, "price", n * 1.5) for n in range(1, 41)] + [(1, "odd", "x")]
+    rows += [(n, "tag", tag) for n in range(1, 41) for tag in ("new", f"t{n % 3}")]
+    items = pd.DataFrame(rows, columns=["item_id", "property", "value"])
+    schema = infer_schema(log(), items=items).schema
+    assert schema.item_features == {"price": "number", "tag": "categories"}
+    first = ingest(schema, log(), items=items).items().iloc[0]
+    assert (first.price, list(first.tag)) == (1.5, ["new", "t1"])
+
+
+def test_a_column_with_several_values_for_each_id_is_left_out():
+    rows = [(n, f"b{n % 3}", tag) for n in range(1, 41) for tag in ("new", f"t{n % 3}")]
+    items = pd.DataFrame(rows, columns=["item_id", "brand", "tag"])
+    assert infer_schema(log(), items=items).schema.item_features == {"brand": "category"}

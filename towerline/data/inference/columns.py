@@ -75,7 +75,9 @@ def _numbers_among_words(column: pd.Series) -> tuple[FeatureType, str] | None:
         return None
     words = others[~others.str.fullmatch(_NO_VALUE)]
     measured = numbers.sum() > _MOST_GRADES or names.mentions(str(column.name), names.AMOUNT)
-    if words.empty or (measured and len(words) <= 3 and counts[words].sum() < counts.sum() / 2):
+    # A rare word is a slip, while `5+` is a grade however rare it is.
+    most = 0.5 if measured else 0 if words.str.contains(r"\d").any() else 0.02
+    if words.empty or (len(words) <= 3 and counts[words].sum() < most * counts.sum()):
         return "number", f"numbers, with {others.iloc[0]!r} read as missing"
     if not measured and len(text) <= 2 * _MOST_GRADES:
         return "category", f"a few values, not all of them numbers, such as {words.iloc[0]!r}"

@@ -1,12 +1,12 @@
 """Comparing the headers of the files that make up the events."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
-from towerline.data.header import match_columns
-from towerline.data.inference import names
+from towerline.data.header import holder_of, match_columns
+from towerline.data.joins import refuse_unjoined
 from towerline.data.source import Source
 from towerline.errors import TowerlineError
 
@@ -24,23 +24,23 @@ def read_headers(source: Source) -> Headers:
 
 
 def file_without(headers: Headers, column: str) -> Path | None:
-    return next((file for file in headers if not match_columns(headers[file], [column])), None)
+    return next((file for file in headers if not _has(headers[file], column)), None)
 
 
-def require_one_table(source: Source, headers: Headers, ids: Collection[str]) -> None:
-    """Refuse a folder in which some files are not events, as they lack one of the `ids`."""
-    whole = [file for file in headers if len(match_columns(headers[file], ids)) == len(ids)]
-    if not (others := [file for file in headers if file not in whole]):
+def _has(header: list[str], column: str) -> bool:
+    return bool(match_columns(header, [column])) or holder_of(header, column) is not None
+
+
+def require_one_table(source: Source, headers: Headers, user: str, item: str) -> None:
+    """Refuse a folder in which some files are not events."""
+    if not (other := file_without(headers, user) or file_without(headers, item)):
         return
-    if whole:
-        pair = whole[0], others[0]
-        fix = "Give --events only the events, and tables of users or items as --users and --items"
-    else:
-        one, other = (file_without(headers, name) or others[0] for name in ids)
-        pair = one, other
-        shared = list(match_columns(headers[one], headers[other]))
-        shared.sort(key=lambda name: not names.mentions(name, names.OCCASION))
-        on = f" on '{shared[0]}'" if shared else ""
-        fix = f"An event needs its user and its item in one row: join the files{on} first"
-    shown = " and ".join(f"{file.name} has {headers[file][:_SHOWN]}" for file in pair)
-    raise TowerlineError(f"{source.name}: the files are different tables: {shown}. {fix}")
+    whole = [file for file, header in headers.items() if _has(header, user) and _has(header, item)]
+    if not whole:
+        refuse_unjoined(source, user, item, {user: "the user id", item: "the item id"})
+    one = whole[0] if whole else next(file for file in headers if file != other)
+    shown = " and ".join(f"{file.name} has {headers[file][:_SHOWN]}" for file in (one, other))
+    raise TowerlineError(
+        f"{source.name}: the files are different tables: {shown}. Give --events only the rows "
+        "that have a user and an item, and tables of users or items as --users and --items"
+    )

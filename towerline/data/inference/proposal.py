@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from towerline.data.header import match_columns
-from towerline.data.inference import labels
+from towerline.data.inference import labels, lists
 from towerline.data.inference.clock import unusual_date_format
 from towerline.data.inference.columns import LEFT_OUT, Choice, from_events, left_out
 from towerline.data.inference.feedback import find_conditions, rules_for
@@ -54,12 +54,14 @@ def infer_schema(
         if data is not None
     }
     tables = {side: sample_rows(table) for side, table in sources.items()}
+    if listed := lists.item_list(sample, roles.item, tables.get("item", pd.DataFrame())):
+        sample = lists.as_events(sample, listed)
     try:
         found = find_roles(sample, roles, tables)
     except TowerlineError as error:
         raise TowerlineError(f"{source.name}: {error}") from None
     headers = read_headers(source)
-    require_one_table(source, headers, [found[side][0] for side in _SIDES])
+    require_one_table(source, headers, found["user"][0], found["item"][0])
     uneven = _not_in_every_file(sample, headers, [name for name, _ in found.values()])
     sample = sample.drop(columns=[choice.column for choice in uneven])
     log = SampledLog(sample, {role: name for role, (name, _) in found.items()})
@@ -78,7 +80,8 @@ def infer_schema(
             layouts.setdefault(sources[side].role, {})["id_column"] = key
 
     rules = rules_for(log)
-    surveyed = survey(_InitSource(events, "events", files.events, list(rules)), list(rules))
+    wanted = [*rules, listed] if listed else [*rules]
+    surveyed = survey(_InitSource(events, "events", files.events, wanted), [*rules], listed)
     findings = find_conditions(log, rules, surveyed)
     choices += _other_columns(log, findings, described)
     choices = [_explained(choice, findings) for choice in choices] + described + uneven

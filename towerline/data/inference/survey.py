@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from towerline.data.header import match_columns
 from towerline.data.ids import EMPTY_MARKS
+from towerline.data.nested import event_for_each_entry
 from towerline.data.source import Source
 from towerline.data.values import staged_column
 
@@ -28,12 +29,15 @@ class Survey:
         return [value for value in self.written[name] if value not in EMPTY_MARKS]
 
 
-def survey(source: Source, columns: Sequence[str]) -> Survey:
+def survey(source: Source, columns: Sequence[str], item_list: str | None) -> Survey:
+    """`item_list` is the column that lists each row's items, if one does."""
     random = np.random.default_rng(0)
     kept = pa.table(dict.fromkeys(columns, pa.array([], pa.string())))
     lots = np.empty(0)
     written = {name: pa.array([], pa.string()) for name in columns}
     for chunk in source.chunks({}) if columns else ():
+        if item_list:
+            chunk = event_for_each_entry(chunk, item_list, columns, ())
         found = match_columns(chunk.table.column_names, columns)
         empty = pa.nulls(len(chunk.table), pa.string())
         table = pa.table(

@@ -1,11 +1,19 @@
 """The id and the features of a user or item table."""
 
+from dataclasses import replace
+
 import pandas as pd
+import pyarrow as pa
 
 from towerline.data.header import match_columns
-from towerline.data.inference.columns import Choice, feature
+from towerline.data.inference.columns import Choice, feature, left_out
+from towerline.data.key_values import KEY, SINCE, VALUE, key_value_columns
 from towerline.data.source import Source
 from towerline.errors import TowerlineError
+
+# From here on, ids repeat by design and not by accident.
+_ROWS_PER_ID = 1.5
+_MOST_PROPERTIES, _LEAST_COVERAGE = 20, 0.05
 
 
 def from_table(
@@ -14,7 +22,47 @@ def from_table(
     """The table's id column, and a choice for each of its other columns."""
     key = _key_of(table, source, ids)
     others = [name for name in table.columns if name not in (key, ids.name)]
-    return key, [feature(table[name], side, f"in the {side} table") for name in others]
+    if properties := _properties(table, key, side):
+        return key, [choice for choice in properties if choice.column not in table.columns]
+    is_long = table[key].count() >= _ROWS_PER_ID * table[key].nunique()
+    return key, [
+        left_out(name, f"the table gives each {side} several; gather them in one row, as a|b")
+        if is_long and _values_per_id(table, key, name) >= _ROWS_PER_ID
+        else feature(table.drop_duplicates([key, name])[name], side, f"in the {side} table")
+        for name in others
+    ]
+
+
+def _values_per_id(table: pd.DataFrame, key: str, name: str) -> float:
+    return table.dropna(subset=name).groupby(key)[name].nunique().mean()
+
+
+def _properties(table: pd.DataFrame, key: str, side: str) -> list[Choice]:
+    """A choice for each property of a table that has a row for each id and property."""
+    columns = key_value_columns(pa.Table.from_pandas(table, preserve_index=False))
+    if not columns:
+        return []
+    rows = (
+        pa.table(columns).to_pandas().assign(id=table[key].to_numpy()).dropna(subset=[KEY, VALUE])
+    )
+    pairs, ids = rows.drop_duplicates(["id", KEY]), rows["id"].nunique()
+    if len(pairs) < _ROWS_PER_ID * ids or 2 * pairs[KEY].nunique() > len(pairs):
+        return []
+    counts = pairs[KEY].value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    common = counts.index[counts >= _LEAST_COVERAGE * ids][:_MOST_PROPERTIES]
+    choices = []
+    for name in common:
+        own = rows[rows[KEY] == name]
+        # Values of one id and one time stand side by side; those of different times replace.
+        moment = ["id", SINCE] if SINCE in columns else ["id"]
+        values = own.drop_duplicates([*moment, VALUE])
+        choice = feature(values[VALUE].rename(name), side, f"a property in the {side} table")
+        if choice.type == "category" and values.duplicated(moment).mean() > 0.1:
+            choice = replace(choice, type="categories")
+        choices.append(choice)
+    if rare := len(counts) - len(common):
+        choices.append(left_out(f"{rare:,} more properties", f"fewer {side}s have them"))
+    return choices
 
 
 def _key_of(table: pd.DataFrame, source: Source, ids: pd.Series) -> str:

@@ -1,0 +1,44 @@
+"""Finding the column that lists a row's items, and opening it as ingest does."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from towerline.data.header import holder_of, match_columns
+from towerline.data.ids import EMPTY_MARKS
+from towerline.data.inference.ids import item_candidates
+from towerline.data.nested import event_for_each_entry
+from towerline.data.source import Chunk
+
+_TRIAL_ROWS, _MOST_EVENTS = 1_000, 200_000
+
+
+def item_list(rows: pd.DataFrame, stated: str | None, items: pd.DataFrame) -> str | None:
+    """The column of lists that holds the item, as its entries or as a field of them."""
+    columns = list(rows.columns)
+    lists = [name for name in columns if rows[name].astype("str").str.match(r"\[.*\]$").any()]
+    if stated:
+        position = match_columns(columns, [stated]).get(stated, holder_of(columns, stated))
+        return next((name for name in lists if columns.index(name) == position), None)
+    trial = rows.iloc[:: len(rows) // _TRIAL_ROWS + 1]
+    for name in lists:
+        events = _opened(trial, name)
+        found, _ = item_candidates(events, list(events.columns), items, None)
+        if found and all(column == name or column not in columns for column in found):
+            return name
+    return None
+
+
+def as_events(rows: pd.DataFrame, name: str) -> pd.DataFrame:
+    """A row for each entry of the lists in `name`, of as many rows as keep the sample small."""
+    trial = rows.iloc[:: len(rows) // _TRIAL_ROWS + 1]
+    expected = len(_opened(trial, name)) * len(rows) // len(trial)
+    return _opened(rows.iloc[:: expected // _MOST_EVENTS + 1], name)
+
+
+def _opened(rows: pd.DataFrame, name: str) -> pd.DataFrame:
+    table = pa.table({n: pa.array(rows[n], pa.string(), from_pandas=True) for n in rows.columns})
+    chunk = Chunk(table, np.zeros(len(table), np.int32), False)
+    events = event_for_each_entry(chunk, name, table.column_names, ()).table.to_pandas()
+    events = events.loc[:, ~events.columns.duplicated()]
+    return events.mask(events.isin(["", *EMPTY_MARKS]))
