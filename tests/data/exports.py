@@ -343,7 +343,7 @@ EXPORTS = {
             "review_id": pd.Series(range(ROWS)),
         },
         "user_id, app_id, date, -, -",
-        dislike=["is_recommended=False"],
+        dislike=["is_recommended=false"],
     ),
     "steam hours": Export(
         {"user": user, "game": title, "behavior": steps("purchase", "play"), "value": count},

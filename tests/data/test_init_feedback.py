@@ -133,6 +133,12 @@ def test_purchases_without_a_click_are_kept():
     assert conditions(events) == []
 
 
+def test_rows_without_a_type_do_not_stop_the_run():
+    events = log(event=draw(["view", "purchase", None]))
+    assert conditions(events) == ['ignore event=""']
+    assert ingest(infer_schema(events).schema, events).count() == events.event.count()
+
+
 def test_the_customer_of_every_guest_is_nobody():
     events = log().assign(user_id=user.where(order % 3 > 0, 0))
     assert conditions(events) == ["ignore user_id=0"]

@@ -153,6 +153,8 @@ def _event_types(name: str, log: SampledLog, survey: Survey) -> list[Finding]:
     findings = _by_label(name, [kind for kind in kinds if kind not in loans], reasons)
     if loans:
         findings.append(Finding(name, "most items come back, as loans do", "ignore", one_of(loans)))
+    if survey.rows[name].isna().any():
+        findings.append(Finding(name, "these have no type to weigh", "ignore", one_of(['""'])))
     if itemless:
         findings.append(Finding(name, "these never have an item", "ignore", one_of(itemless)))
     return findings

@@ -123,6 +123,7 @@ def _if_apart(missing: list[str], free: list[str]) -> str:
 
 def _event_types(events: pd.DataFrame, free: list[str], item: str | None) -> ids.Candidates:
     few = [name for name in free if 0 < events[name].nunique() <= _MOST_EVENT_TYPES]
+    few = [name for name in few if events[name].count() > len(events) / 2]
     named = [name for name in few if names.is_only(name, names.EVENT, names.KIND)]
     known = {name: _known_types(events[name]) for name in few}
     if named:
