@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 from towerline.errors import TowerlineError
 
 PLAIN = r"^[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?$"
+_NEGATIVE_IN_ACCOUNTS = r"^(?:\(([^-+]+)\)|([^-+]*\d)-)$"
 _WITH_UNIT = r"^([-+]?)(?:\p{Sc}|[A-Z]{3})?([-+]?[\d.,]*\d(?:[eE][-+]?\d+)?)[\p{Sc}\pL%°]{0,4}$"
 
 
@@ -14,6 +15,7 @@ def _bare(text: pa.Array) -> pa.Array:
     for word, digit in (("true", "1"), ("false", "0")):
         text = pc.if_else(pc.equal(pc.ascii_lower(text), word), digit, text)
     text = pc.replace_substring_regex(text, r"[\s'\x{2019}]", "")
+    text = pc.replace_substring_regex(text, _NEGATIVE_IN_ACCOUNTS, r"-\1\2")
     return pc.replace_substring_regex(text, _WITH_UNIT, r"\1\2")
 
 

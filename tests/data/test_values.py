@@ -20,6 +20,7 @@ def typed(cells, kind):
         ("number", ["1,234.5", "$3", "-2e1", "4 kg", "12,34,567"], [1234.5, 3, -20, 4, 1234567]),
         ("number", ["1.234", "2,5", "1\xa0000,25 €"], [1234, 2.5, 1000.25]),
         ("number", [1, "2", None, "n/a", float("inf"), "Free"], [1, 2, None, None, None, None]),
+        ("number", ["(3)", "($1,200.50)", "2-", "1-2", "(new)"], [-3, -1200.5, -2, None, None]),
         ("number", [True, "FALSE"], [1, 0]),
         ("category", [3, 3.0, "3.0", " a ", "", True], ["3", "3", "3", "a", None, "true"]),
         ("categories", ["a| b||", None, ""], [["a", "b"], [], []]),
