@@ -35,7 +35,7 @@ def add_items(
     with tempfile.TemporaryDirectory() as scratch:
         new = old.with_items(fetch_input(items, Path(scratch, "items")))
         new.save(Path(scratch, "serving"))
-        note = f"added {len(new.item_ids) - len(old.item_ids):,} items"
+        note = f"added {new.in_catalogue.sum() - old.in_catalogue.sum():,} items"
         version = registry.derive(parent, Path(scratch, "serving"), note)
     state = "is live" if registry.live_id() == version.id else f"is not live, as {parent} was not"
     out.print(f"{version.id} {state}: {note} to {parent}.", soft_wrap=True)

@@ -63,7 +63,8 @@ def item_examples(
     holdout: Holdout, retriever: Retriever, names: ItemNames, count: int, seed: int
 ) -> list[ItemExample]:
     """Head items, which a reader is likely to know, beside their nearest items."""
-    ids = holdout.item_ids[sample(np.flatnonzero(holdout.item_groups["head"]), count, seed)]
+    head = holdout.item_groups["head"] & holdout.in_catalogue
+    ids = holdout.item_ids[sample(np.flatnonzero(head), count, seed)]
     nearest = retriever.neighbours(retriever.item_ids.get_indexer(ids), NEIGHBOURS).items
     return [
         ItemExample(item=item, neighbours=names.items(retriever.item_ids[codes[codes >= 0]]))

@@ -19,16 +19,17 @@ from towerline.retrieval import Retriever
 from towerline.robust import event_limit
 from towerline.schema import Schema
 
-END, SPAN, KEPT, UNCHANGED, COLUMNS = (
+END, SPAN, KEPT, UNCHANGED, COLUMNS, CATALOGUE = (
     "newest event",
     "days covered",
     "earlier events kept",
     "earlier events unchanged",
     "columns",
+    "catalogue",
 )
 _MOST_LOST = 0.25
 _SAMPLED_USERS, _SAMPLED_EVENTS = 10_000, 500
-_FEWEST_USERS = 3
+_FEWEST_USERS, _LATEST_USERS = 3, 200
 # A column that keeps under this share of its values has turned blank.
 _BLANK = 0.02
 
@@ -40,6 +41,7 @@ class _Events:
     histories: Histories
     user_ids: pd.Index
     item_ids: pd.Index
+    in_catalogue: np.ndarray
 
     def of(self, users: np.ndarray, last: int | None = None) -> pd.DataFrame:
         """A row for each event of these user codes. `user` is a position in `users`."""
@@ -52,14 +54,20 @@ class _Events:
         users = sample(ordinary, _SAMPLED_USERS, seed=0)
         return users, self.of(users, _SAMPLED_EVENTS)
 
+    def share_unlisted(self) -> float:
+        """The share of the latest users whose last item is outside the catalogue."""
+        last = self.of(np.flatnonzero(self.histories.lengths), last=1)
+        return 1 - self.in_catalogue[last.nlargest(_LATEST_USERS, "time")["item"]].mean()
+
 
 def check_export(
     log: EventLog, live: Retriever, record: RunRecord, settings: Settings
 ) -> list[Check]:
     """`live` is the live version's serving model, and `record` that of the run that made it."""
     columns = _columns(log.profile, Profile.model_validate(record.profile))
-    today = _Events(Histories.from_log(log, log.user_ids, log.item_ids), log.user_ids, log.item_ids)
-    earlier = _Events(live.histories, live.user_ids, live.item_ids)
+    histories = Histories.from_log(log, log.user_ids, log.item_ids)
+    today = _Events(histories, log.user_ids, log.item_ids, log.in_catalogue())
+    earlier = _Events(live.histories, live.user_ids, live.item_ids, live.in_catalogue)
     timed = log.schema.clock == live.schema.clock == "time"
     theirs, ours = _looked_up(earlier, today, timed), _looked_up(today, earlier, timed)
     # Another schema or window is a choice of other rows, so what is missing is no loss.
@@ -70,7 +78,8 @@ def check_export(
     checks = [_end(today.histories, earlier.histories)]
     if window == settings.data.window_days:
         checks.append(_span(today.histories, earlier.histories, settings.gate.floor))
-    return [*checks, *_on_shared_days(theirs, ours, today, earlier, same_rows), columns]
+    checks += [*_on_shared_days(theirs, ours, today, earlier, same_rows), columns]
+    return [*checks, _catalogue(today, earlier)] if log.profile.outside_catalogue else checks
 
 
 def _rows_chosen(schema: Schema) -> dict:
@@ -164,6 +173,19 @@ def _history(lost: float, foreign: float, same_rows: bool, when: str) -> list[Ch
         finding = f"The export is incomplete, as when files are missing: {lacks}."
         return [Check(name=KEPT, passed=False, finding=finding)]
     return [Check(name=KEPT, passed=True, finding=lacks)]
+
+
+def _catalogue(today: _Events, earlier: _Events) -> Check:
+    """People stop taking what was really withdrawn, so that passes once newer events are in."""
+    now, then = today.share_unlisted(), earlier.share_unlisted()
+    shares = f"{now:.0%} of the latest users' last items, where the live model's lacked {then:.0%}"
+    if now - then <= _MOST_LOST:
+        return Check(name=CATALOGUE, passed=True, finding=f"lacks {shares}")
+    finding = (
+        f"The item table looks incomplete: it lacks {shares}. For a table that describes only "
+        "some of the items, set data.catalogue=all."
+    )
+    return Check(name=CATALOGUE, passed=False, finding=finding)
 
 
 def _columns(today: Profile, earlier: Profile) -> Check:

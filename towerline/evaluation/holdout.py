@@ -39,6 +39,10 @@ class Holdout:
     recent_counts: np.ndarray | None
     """The same for the last days; None without timestamps."""
     exclude_seen: bool
+    in_catalogue: np.ndarray
+    """bool[items]: whether lists may hold each."""
+    dislikes: pd.DataFrame
+    """ROW and ITEM of the dislikes that stood before the test slice."""
     question: Question = NEXT_VISIT
 
     @classmethod
@@ -51,6 +55,9 @@ class Holdout:
             tested[_codes(batch, USER)] = True
         users = sample(np.flatnonzero(tested), max_users, seed)
         n_items, timed = len(log.item_ids), log.schema.clock == "time"
+        disliked = log.before_test().dislikes()
+        rows = log.user_ids[users].get_indexer(disliked[USER])
+        dislikes = pd.DataFrame({ROW: rows, ITEM: log.item_ids.get_indexer(disliked[ITEM])})
         visit = cls(
             item_ids=log.item_ids,
             user_ids=log.user_ids[users],
@@ -60,6 +67,8 @@ class Holdout:
             counts=_counts(past, n_items),
             recent_counts=_counts(past, n_items, _recent_start(past)) if timed else None,
             exclude_seen=exclude_seen,
+            in_catalogue=log.in_catalogue(),
+            dislikes=dislikes[(dislikes >= 0).all(axis=1)],
         )
         # Only a split by time keeps a user's successive events in one slice.
         asked = [visit, visit._next_event()] if log.split.method == "time" else [visit]
@@ -68,8 +77,11 @@ class Holdout:
     def _next_event(self) -> "Holdout":
         last = self.histories(self.test).at_last_time()
         fresh = self.test[~last][self.past.columns]
+        n_items = len(self.item_ids)
+        taken_again = np.isin(_pairs(self.dislikes, n_items), _pairs(fresh, n_items))
         return replace(
             self,
+            dislikes=self.dislikes[~taken_again],
             question=NEXT_EVENT,
             past=pd.concat([self.past, fresh]).sort_values(ROW, kind="stable"),
             test=self.test[last & self.test[ROW].isin(fresh[ROW])],
@@ -77,12 +89,17 @@ class Holdout:
 
     def _answerable(self) -> "Holdout":
         """Only the test events that a list may hold, and the users who have one."""
-        test, n_items = self.test, len(self.item_ids)
-        if self.exclude_seen:
-            test = test[~np.isin(_pairs(test, n_items), _pairs(self.past, n_items))]
+        test, n_items = self.test[self.in_catalogue[self.test[ITEM]]], len(self.item_ids)
+        test = test[~np.isin(_pairs(test, n_items), _pairs(self._banned_events, n_items))]
         scored = pd.Index(np.unique(test[ROW]))
-        past, test = _renumbered(self.past, scored), _renumbered(test, scored)
-        return replace(self, user_ids=self.user_ids[scored], past=past, test=test)
+        past, test, dislikes = (_renumbered(e, scored) for e in (self.past, test, self.dislikes))
+        user_ids = self.user_ids[scored]
+        return replace(self, user_ids=user_ids, past=past, test=test, dislikes=dislikes)
+
+    @property
+    def _banned_events(self) -> pd.DataFrame:
+        seen = [self.past[[ROW, ITEM]]] if self.exclude_seen else []
+        return pd.concat([self.dislikes, *seen])
 
     def histories(self, events: pd.DataFrame) -> Histories:
         offsets = ragged.offsets_of(np.bincount(events[ROW], minlength=len(self.user_ids)))
@@ -105,7 +122,7 @@ class Holdout:
     @property
     def banned(self) -> csr_array:
         """[users, items]: what no list may hold."""
-        return self.had if self.exclude_seen else csr_array(self.had.shape)
+        return self.matrix(self._banned_events)
 
     @cached_property
     def wanted(self) -> csr_array:

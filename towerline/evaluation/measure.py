@@ -49,8 +49,8 @@ def evaluate(
     """Ask about the test users of `log` what serving will be asked, over the whole catalogue.
 
     Neither retriever may have seen a test event. Users and items that they do not know stay in:
-    such users get what serving would give them, and such items are misses. `new_since` is the time
-    of the live version's newest event.
+    such users get what serving would give them, and such items are misses. Test events that no list
+    may hold are left out. `new_since` is the time of the live version's newest event.
     """
     options, seed = settings.evaluation, settings.seed
     past = Histories.from_log(log, log.user_ids, log.item_ids, PAST)
@@ -59,7 +59,7 @@ def evaluate(
     found: dict[str, Any] = {
         "seen": retriever.seen,
         "input_events": log.count(),
-        "items": len(retriever.item_ids),
+        "items": int(retriever.in_catalogue.sum()),
         "split": log.split.model_dump(mode="json"),
         "index": retriever.index_report.model_dump(mode="json"),
         "test_users": holdout.test_users,
@@ -70,7 +70,8 @@ def evaluate(
 
     ks = sorted({HEADLINE_K, *options.ks})
     models = {MODEL: retriever} | ({LIVE: live} if live else {})
-    catalogue = np.flatnonzero(retriever.item_ids.get_indexer(holdout.item_ids) >= 0)
+    known = retriever.item_ids.get_indexer(holdout.item_ids) >= 0
+    catalogue = np.flatnonzero(known & holdout.in_catalogue)
     covisits = count_covisits(past, len(log.item_ids))
 
     def lists_for(asked: Holdout) -> dict[str, np.ndarray]:

@@ -41,6 +41,11 @@ class Histories:
         return ragged.row_of_each(self.offsets)
 
     @property
+    def pairs(self) -> np.ndarray:
+        """Each event's row and item as one number."""
+        return self.rows << 32 | self.items
+
+    @property
     def now(self) -> int:
         """The time of about the newest event."""
         return clock_of(self.times[self.offsets[1:][self.lengths > 0] - 1])

@@ -10,6 +10,7 @@ from towerline.config import Settings
 from towerline.errors import TowerlineError
 from towerline.features import Histories
 from towerline.retrieval.grid import Grid
+from towerline.retrieval.own_items import OwnItems
 from towerline.retrieval.parts import Manifest, Parts, as_table
 from towerline.retrieval.queries import codes_of, id_index
 from towerline.retrieval.scoring import Terms, scoring_for
@@ -39,9 +40,8 @@ def _unindexed(
     extractor = recommender.extractor
     schema: Schema = extractor.schema
     users, items = log.users(), log.items()
-    if (
-        schema.meaning() != log.schema.meaning()
-    ):  # An older model reads today's columns by its own schema.
+    # An older model reads today's columns by its own schema.
+    if schema.meaning() != log.schema.meaning():
         users = typed_table(users, schema.user_features).assign(**{USER: users[USER]})
         items = typed_table(items, schema.item_features).assign(**{ITEM: items[ITEM]})
     user_ids, added_users = _extended(extractor.user_ids_, users, USER)
@@ -57,10 +57,15 @@ def _unindexed(
     if terms.cold_start == "towers":
         personal[codes_of(user_ids, users[USER])] |= has_values(users, schema.user_features)
 
+    in_catalogue = np.zeros(len(item_ids), bool)
+    in_catalogue[codes_of(item_ids, items[ITEM])] = log.in_catalogue()
+    disliked = log.dislikes()
+    pairs = codes_of(user_ids, disliked[USER]) << 32 | codes_of(item_ids, disliked[ITEM])
+    manifest = Manifest(
+        columns=schema, seen=log.seen, grid=grid, tuning=settings.index, seed=settings.seed
+    )
     parts = Parts(
-        Manifest(
-            columns=schema, seen=log.seen, grid=grid, tuning=settings.index, seed=settings.seed
-        ),
+        manifest,
         recommender=recommender,
         user_ids=user_ids,
         personal=personal,
@@ -69,38 +74,53 @@ def _unindexed(
         items=_in_code_order(_testable(items, schema), item_ids),
         added_items=as_table(added_items, ITEM, schema.item_features),
         histories=histories,
+        dislikes=OwnItems.banning(np.sort(pairs), len(user_ids)),
         scoring=scoring,
     )
-    return parts, grid.items(vectors, trend)
+    return _with_catalogue(parts, in_catalogue), grid.items(vectors, trend)
 
 
 def with_items(parts: Parts, items: pd.DataFrame) -> Parts:
-    """The same model, with `items` at the end of its catalogue."""
+    """The same model, with `items` in its catalogue. Unknown ones get the last codes."""
     schema = parts.manifest.columns
     if not schema.item_features:
         raise TowerlineError("new items cannot be added: the schema has no item feature columns")
-    item_ids, added = _extended(parts.item_ids, items, ITEM)
-    if not len(added):
+    listed = np.append(parts.in_catalogue, False)[codes_of(parts.item_ids, items[ITEM])]
+    if listed.all():
         raise TowerlineError(f"no new items: the model already has all {len(items):,} of them")
-    scoring = parts.scoring
-    vectors = parts.manifest.grid.items(
-        _new_vectors(parts.recommender, added), scoring.new_item_bias
-    )
+    items = items[~listed]
+    item_ids, added = _extended(parts.item_ids, items, ITEM)
+    codes, vectors = codes_of(item_ids, items[ITEM]), parts.index.vectors
+    if len(added):
+        new_vectors = _new_vectors(parts.recommender, added)
+        bias = parts.scoring.new_item_bias
+        vectors = np.concatenate([vectors, parts.manifest.grid.items(new_vectors, bias)])
+    rows, in_catalogue = np.arange(len(item_ids)), np.pad(parts.in_catalogue, (0, len(added)))
+    rows[codes], in_catalogue[codes] = len(parts.items) + np.arange(len(items)), True
     larger = parts.changed(
         item_ids=item_ids,
-        items=pa.concat_tables([parts.items, _testable(added, schema)]),
+        items=pa.concat_tables([parts.items, _testable(items, schema)]).take(rows),
         added_items=pa.concat_tables(
             [parts.added_items, as_table(added, ITEM, schema.item_features)]
         ),
-        scoring=scoring.with_new_items(len(added)),
+        scoring=parts.scoring.with_new_items(len(added)),
     )
-    return _indexed(larger, np.concatenate([parts.index.vectors, vectors]))
+    return _indexed(_with_catalogue(larger, in_catalogue), vectors)
+
+
+def _with_catalogue(parts: Parts, in_catalogue: np.ndarray) -> Parts:
+    outside = {"outside_catalogue": int((~in_catalogue).sum())}
+    manifest = parts.manifest.model_copy(update=outside)
+    return parts.changed(manifest=manifest, in_catalogue=in_catalogue)
 
 
 def _indexed(parts: Parts, vectors: np.ndarray) -> Parts:
     manifest = parts.manifest
     own = parts.own_items.banned() if manifest.seen == "exclude" else parts.own_items
-    index, report = tuned_index(vectors, parts.user_vectors, own, manifest.tuning, manifest.seed)
+    allowed = parts.in_catalogue if manifest.outside_catalogue else None
+    index, report = tuned_index(
+        vectors, parts.user_vectors, own, manifest.tuning, manifest.seed, allowed
+    )
     return parts.changed(index=index, index_report=report)
 
 

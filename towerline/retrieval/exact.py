@@ -11,13 +11,16 @@ from towerline.retrieval.ranking import NOTHING, keys_of, merged, scores_of
 
 _SCORES_PER_TILE = 1 << 22
 _LARGEST_GROUP = 16
+_FEW = 0.5
 
 
 def search_exactly(
     vectors: np.ndarray, queries: np.ndarray, k: int, own: OwnItems, allowed: np.ndarray | None
 ) -> np.ndarray:
     """Keys [n, k] of the best items for each query. `allowed` is a mask over `vectors`."""
-    codes = None if allowed is None else np.flatnonzero(allowed)
+    # Gathering the allowed vectors pays only where they are few.
+    few = allowed is not None and np.count_nonzero(allowed) < _FEW * len(allowed)
+    codes = np.flatnonzero(allowed) if few and allowed is not None else None
     rows, columns, bonus = own.rows, own.items, own.bonus
     if allowed is not None and codes is not None:
         kept = allowed[columns]
@@ -36,6 +39,8 @@ def search_exactly(
         tile = vectors[span if codes is None else codes[span]]
         np.matmul(queries, tile.T, out=scores[:, : len(tile)])
         scores[:, len(tile) :] = -np.inf
+        if allowed is not None and not few:
+            scores[:, np.flatnonzero(~allowed[span])] = -np.inf
         inside = np.flatnonzero((columns >= start) & (columns < span.stop))
         scores[rows[inside], columns[inside] - start] += bonus[inside]
 

@@ -14,9 +14,10 @@ from pydantic_core import to_json
 
 from towerline.errors import TowerlineError
 from towerline.retrieval.retriever import Retriever
+from towerline.schema import ITEM
 
 FORMAT = 1
-CAVEAT = "The repeat term and the exclusion of seen items do not travel with the vectors."
+CAVEAT = "The repeat term, dislikes and the exclusion of seen items do not travel with the vectors."
 _ROWS_PER_BLOCK = 50_000
 
 
@@ -30,8 +31,9 @@ def export_model(retriever: Retriever, folder: Path | str) -> None:
     # The weight moves from the users to the items, so that the tower's output fits as it is.
     weight = retriever.scoring.tower_weight
     scale = np.append(np.full(retriever.item_vectors.shape[1] - 1, weight), 1).astype(np.float32)
-    items = retriever.item_vectors * scale
-    _write_vectors(folder / "items.parquet", "item_id", retriever.item_ids, items)
+    listed = retriever.in_catalogue
+    items = retriever.item_vectors[listed] * scale
+    _write_vectors(folder / "items.parquet", "item_id", retriever.item_ids[listed], items)
     users = retriever.user_vectors / np.where(scale > 0, scale, 1)
     _write_vectors(folder / "users.parquet", "user_id", retriever.user_ids, users)
     with (folder / "vector_search/items.json").open("wb") as file:
@@ -58,12 +60,13 @@ def _datapoints(retriever: Retriever, vectors: np.ndarray) -> Iterator[dict[str,
     kinds = retriever.schema.item_features
     tokens = [name for name in kinds if kinds[name] in ("category", "categories")]
     numbers = [name for name in kinds if kinds[name] == "number"]
+    catalogue = retriever.items[retriever.in_catalogue]
     for start in range(0, len(vectors), _ROWS_PER_BLOCK):
         span = slice(start, start + _ROWS_PER_BLOCK)
-        rows = pa.Table.from_pandas(retriever.items.iloc[span]).to_pylist()
-        for item, vector, row in zip(retriever.item_ids[span], vectors[span], rows, strict=True):
+        rows = pa.Table.from_pandas(catalogue.iloc[span]).to_pylist()
+        for vector, row in zip(vectors[span], rows, strict=True):
             yield {
-                "id": item,
+                "id": row[ITEM],
                 "embedding": vector.tolist(),
                 "restricts": [
                     {"namespace": name, "allow": value if isinstance(value, list) else [value]}

@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from towerline.conditions import Condition, Conditions
 from towerline.errors import TowerlineError
-from towerline.retrieval.queries import Ids, codes_of
+from towerline.retrieval.queries import Ids, requested_codes
 from towerline.strict import StrictModel
 
 
 class Filter(StrictModel):
-    """An item qualifies when it passes every part."""
+    """An item qualifies when it is in the catalogue and passes every part."""
 
     where: Conditions = ()
     """Conditions on item columns, such as `category=shoes|boots` or `price<=20`."""
@@ -29,26 +29,31 @@ class Filter(StrictModel):
 
 
 class Masks:
-    """Turns filters into masks over a catalogue. `column` reads one of its columns by name."""
+    """Turns filters into masks over the items. `column` reads one of their columns by name."""
 
     def __init__(
-        self, ids: pd.Index, types: Mapping[str, str], column: Callable[[str], pa.Array]
+        self,
+        ids: pd.Index,
+        types: Mapping[str, str],
+        column: Callable[[str], pa.Array],
+        in_catalogue: np.ndarray,
     ) -> None:
         self._ids, self._types, self._column = ids, types, column
+        self._catalogue = None if in_catalogue.all() else in_catalogue
         # A server is asked the same few conditions again and again.
         self._matches = functools.lru_cache(maxsize=64)(self._evaluate)
 
     def of(self, only: Filter) -> np.ndarray | None:
         """bool[items], or None where every item qualifies."""
         if not only.where and only.allow is None and not only.deny:
-            return None
+            return self._catalogue
         # The extra last place takes the code -1 of unknown ids.
         mask = np.full(len(self._ids) + 1, only.allow is None)
-        mask[codes_of(self._ids, only.allow or ())] = True
-        mask[codes_of(self._ids, only.deny)] = False
+        mask[requested_codes(self._ids, only.allow or ())] = True
+        mask[requested_codes(self._ids, only.deny)] = False
         for condition in only.where:
             mask[:-1] &= self._matches(condition)
-        return mask[:-1]
+        return mask[:-1] if self._catalogue is None else mask[:-1] & self._catalogue
 
     def _evaluate(self, text: str) -> np.ndarray:
         try:

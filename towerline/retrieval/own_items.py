@@ -32,6 +32,12 @@ class OwnItems:
         return cls(offsets, np.sort(items).ravel(), np.zeros(items.size, np.float32))
 
     @classmethod
+    def banning(cls, pairs: np.ndarray, count: int) -> "OwnItems":
+        """`count` rows that keep out the items of `pairs`, which are sorted and distinct."""
+        offsets = np.searchsorted(pairs, np.arange(count + 1) << 32)
+        return cls(offsets, pairs.astype(np.int32), np.full(len(pairs), -np.inf, np.float32))
+
+    @classmethod
     def from_matrix(cls, matrix: sparse.csr_matrix) -> "OwnItems":
         matrix.sort_indices()
         return cls(
@@ -53,19 +59,32 @@ class OwnItems:
         """The row of each entry."""
         return ragged.row_of_each(self.offsets)
 
+    @property
+    def pairs(self) -> np.ndarray:
+        """Each entry's row and item as one number, in rising order."""
+        return self.rows << 32 | self.items
+
     def take(self, rows: np.ndarray) -> "OwnItems":
         offsets, entries = ragged.spans(*ragged.bounds(self.offsets, rows))
         return OwnItems(offsets, self.items[entries], self.bonus[entries])
 
     def holds(self, items: np.ndarray) -> np.ndarray:
         """For `items[n, m]`, whether each is among its row's own."""
-        pairs = self.rows << 32 | self.items
+        pairs = self.pairs
         asked = np.arange(len(items))[:, None] << 32 | items
         return pairs.take(np.searchsorted(pairs, asked), mode="clip") == asked
 
     def banned(self) -> "OwnItems":
         """The same items, with a bonus that keeps them out of every list."""
         return replace(self, bonus=np.full(len(self.items), -np.inf, np.float32))
+
+    def with_banned(self, banned: "OwnItems") -> "OwnItems":
+        """Each row with the items of the same row of `banned` kept out of every list."""
+        if not len(banned.items):
+            return self
+        pairs, first = np.unique(np.append(banned.pairs, self.pairs), return_index=True)
+        both = OwnItems.banning(pairs, len(self.offsets) - 1)
+        return replace(both, bonus=np.append(banned.bonus, self.bonus)[first])
 
     def save(self, folder: Path) -> None:
         ragged.save_arrays(folder, vars(self))

@@ -32,7 +32,8 @@ if TYPE_CHECKING:
 FORMAT = 2
 MANIFEST = "retriever.json"
 _UNFINISHED = "unfinished"  # Lets a retry replace what a failed save left.
-_FOLDERS = ("users", "items", "index", "own_items", "histories", "scoring", "recommender")
+_SAVED_AS_FOLDERS = ("index", "own_items", "dislikes", "histories", "scoring")
+_FOLDERS = ("users", "items", "recommender", *_SAVED_AS_FOLDERS)
 
 
 class Manifest(BaseModel, frozen=True):
@@ -43,6 +44,8 @@ class Manifest(BaseModel, frozen=True):
     grid: Grid
     tuning: IndexSettings
     seed: int
+    outside_catalogue: int = 0
+    """How many of the items no list may hold."""
 
 
 class Parts:
@@ -86,6 +89,14 @@ class Parts:
         return self._table("items/columns")
 
     @cached_property
+    def in_catalogue(self) -> np.ndarray:
+        """bool[items]: whether lists may hold each."""
+        if not self.manifest.outside_catalogue:
+            return np.ones(len(self.item_ids), bool)
+        with self._reading("items") as path:
+            return ragged.map_arrays(path, ["in_catalogue"])[0]
+
+    @cached_property
     def added_items(self) -> pa.Table:
         return self._table("items/added")
 
@@ -102,6 +113,14 @@ class Parts:
     @cached_property
     def own_items(self) -> OwnItems:
         with self._reading("own_items") as path:
+            return OwnItems.load(path)
+
+    @cached_property
+    def dislikes(self) -> OwnItems:
+        """The items that stay out of each user's lists."""
+        if not self.manifest.columns.dislike:
+            return OwnItems.none(len(self.user_ids))
+        with self._reading("dislikes") as path:
             return OwnItems.load(path)
 
     @cached_property
@@ -136,7 +155,7 @@ class Parts:
     def _write(self, folder: Path) -> None:
         arrays = {"vectors": self.user_vectors, "personal": self.personal}
         ragged.save_arrays(folder / "users", arrays)
-        (folder / "items").mkdir()
+        ragged.save_arrays(folder / "items", {"in_catalogue": self.in_catalogue})
         for name, table in {
             "users/ids": pa.table({USER: pa.array(self.user_ids, pa.large_string())}),
             "users/added": self.added_users,
@@ -144,7 +163,7 @@ class Parts:
             "items/added": self.added_items,
         }.items():
             pq.write_table(table, folder / f"{name}.parquet")
-        for name in ("index", "own_items", "histories", "scoring"):
+        for name in _SAVED_AS_FOLDERS:
             getattr(self, name).save(folder / name)
         (folder / "index/report.json").write_text(self.index_report.model_dump_json(indent=2))
         if self.folder:

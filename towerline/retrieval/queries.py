@@ -31,6 +31,8 @@ class Event(StrictModel):
     item: Id
     type: Id | None = None
     """One of the schema's event types. Without one, the event weighs 1."""
+    values: dict[str, Value] = Field(default_factory=dict)
+    """The event's other columns that the schema's `ignore` and `dislike` test, such as a rating."""
 
 
 def _as_event(value: Any) -> Any:
@@ -82,3 +84,7 @@ def codes_of(index: pd.Index, ids: Sequence[str | None]) -> np.ndarray:
         return index.get_indexer(id_index(ids))
     # `get_indexer` takes longer to start than a search takes to finish.
     return np.array([index.get_loc(one) if one in index else -1 for one in ids], np.intp)
+
+
+def requested_codes(index: pd.Index, ids: Sequence[str | None]) -> np.ndarray:
+    return codes_of(index, ids)

@@ -9,11 +9,12 @@ import pyarrow as pa
 
 from towerline.features import Histories
 from towerline.retrieval.filters import Filter, Masks
+from towerline.retrieval.fresh import FreshEvents
 from towerline.retrieval.grid import Grid
 from towerline.retrieval.index import Index
 from towerline.retrieval.own_items import OwnItems
 from towerline.retrieval.parts import Parts
-from towerline.retrieval.queries import Query, codes_of
+from towerline.retrieval.queries import Query, requested_codes
 from towerline.retrieval.ranking import NOTHING, Ranking, items_of, keys_of
 from towerline.retrieval.towers import Towers, has_values
 from towerline.schema import ITEM
@@ -54,19 +55,25 @@ class Ranker:
             rows = np.flatnonzero(novel)
             events = None if fresh is None else fresh.take(rows)
             encoded.append((rows, *self._towers.encode(users[rows], features, context, events)))
-        return self._search(len(users), encoded, k, only, allowed)
+        return self._search(encoded, self._dislikes(users, fresh), k, only, allowed)
 
     def queries(self, queries: Sequence[Query], k: int, only: Filter) -> Ranking:
         allowed = self._masks.of(only)
-        users = codes_of(self._parts.user_ids, [query.user for query in queries])
+        parts, taken, disliked = self._parts, None, None
+        users = requested_codes(parts.user_ids, [query.user for query in queries])
+        if any(histories := [query.history for query in queries]):
+            fresh = FreshEvents.read(histories, parts.manifest.columns, parts.item_ids)
+            taken, disliked = fresh.taken, fresh.disliked
         plain, encoded = np.ones(len(queries), bool), []
         # One at a time, because the tower's rounding depends on the rest of its batch.
         for row, query in enumerate(queries):
-            says_more = query.history or query.features or query.context
-            if says_more and (result := self._towers.encode_query(users[row], query)):
-                encoded.append((np.array([row]), *result))
-                plain[row] = False
-        return self._search(len(users), [self._stored(users, plain), *encoded], k, only, allowed)
+            if query.history or query.features or query.context:
+                events = None if taken is None else taken.take([row])
+                if result := self._towers.encode_query(users[row], query, events):
+                    encoded.append((np.array([row]), *result))
+                    plain[row] = False
+        dislikes = self._dislikes(users, taken, disliked)
+        return self._search([self._stored(users, plain), *encoded], dislikes, k, only, allowed)
 
     def neighbours(self, items: np.ndarray, k: int, only: Filter) -> Ranking:
         allowed, index = self._masks.of(only), self._parts.index
@@ -75,15 +82,33 @@ class Ranker:
         itself = OwnItems.of_lists(items[known, None]).banned()
         # Exact, since the inverted lists are tuned for users' vectors and not for items'.
         keys = Index(index.flat).search(queries, k, itself, allowed)
-        return self._with_fallback(len(items), known, keys, allowed)
+        return self._with_fallback(known, keys, OwnItems.none(len(items)), allowed)
 
     def _stored(self, users: np.ndarray, wanted: np.ndarray) -> Encoded:
         rows = np.flatnonzero(wanted & (users >= 0) & self._parts.personal[users])
         users = users[rows]
         return rows, self._parts.user_vectors[users], self._parts.own_items.take(users)
 
+    def _dislikes(
+        self, users: np.ndarray, taken: Histories | None, disliked: Histories | None = None
+    ) -> OwnItems:
+        """The stored ones whose item is not among the fresh events, and the fresh ones."""
+        if not self._parts.manifest.columns.dislike:
+            return OwnItems.none(len(users))
+        pairs = self._parts.dislikes.take(users).pairs
+        if taken is not None:
+            pairs = np.setdiff1d(pairs, taken.pairs)
+        if disliked is not None:
+            pairs = np.union1d(pairs, disliked.pairs)
+        return OwnItems.banning(pairs, len(users))
+
     def _search(
-        self, count: int, encoded: list[Encoded], k: int, only: Filter, allowed: np.ndarray | None
+        self,
+        encoded: list[Encoded],
+        dislikes: OwnItems,
+        k: int,
+        only: Filter,
+        allowed: np.ndarray | None,
     ) -> Ranking:
         rows, vectors, own = encoded[0]
         if len(encoded) > 1:
@@ -92,18 +117,26 @@ class Ranker:
             own = OwnItems.concat([part[2] for part in encoded])
         if (only.seen or self._parts.manifest.seen) == "exclude":
             own = own.banned()
+        if len(dislikes.items):
+            own = own.with_banned(dislikes.take(rows))
         keys = self._parts.index.search(vectors, k, own, allowed)
-        return self._with_fallback(count, rows, keys, allowed)
+        return self._with_fallback(rows, keys, dislikes, allowed)
 
     def _with_fallback(
-        self, count: int, rows: np.ndarray, found: np.ndarray, allowed: np.ndarray | None
+        self, rows: np.ndarray, found: np.ndarray, dislikes: OwnItems, allowed: np.ndarray | None
     ) -> Ranking:
-        keys, personal = np.full((count, found.shape[1]), NOTHING), np.zeros(count, bool)
+        count, k = len(dislikes.offsets) - 1, found.shape[1]
+        keys, personal = np.full((count, k), NOTHING), np.zeros(count, bool)
         if len(rows) < count:
             popular = self._popular
             if allowed is not None:
                 popular = popular[allowed[items_of(popular)]]
-            keys[:, : len(popular)] = popular[: keys.shape[1]]
+            keys[:, : len(popular)] = popular[:k]
+            for row in np.setdiff1d(dislikes.rows, rows) if len(dislikes.items) else ():
+                disliked = dislikes.take(np.array([row])).items
+                head = popular[: k + len(disliked)]
+                head = head[~np.isin(items_of(head), disliked)][:k]
+                keys[row] = np.pad(head, (0, k - len(head)), constant_values=NOTHING)
         keys[rows], personal[rows] = found, True
         return Ranking.from_keys(keys, personal)
 
@@ -119,4 +152,4 @@ class Ranker:
         def column(name: str) -> pa.Array:
             return parts.items[ITEM if name == schema.item_id else name].combine_chunks()
 
-        return Masks(parts.item_ids, schema.item, column)
+        return Masks(parts.item_ids, schema.item, column, parts.in_catalogue)

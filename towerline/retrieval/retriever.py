@@ -16,7 +16,7 @@ from towerline.retrieval import building
 from towerline.retrieval.filters import Filter
 from towerline.retrieval.index import IndexReport
 from towerline.retrieval.parts import Parts
-from towerline.retrieval.queries import Event, Query, Recommendations, codes_of
+from towerline.retrieval.queries import Event, Query, Recommendations, requested_codes
 from towerline.retrieval.ranker import Ranker
 from towerline.retrieval.ranking import Ranking
 from towerline.retrieval.scoring import Scoring, Terms
@@ -98,7 +98,8 @@ class Retriever:
 
     def answer_similar(self, items: Sequence[str], k: int, only: Filter) -> list[Recommendations]:
         """`similar`, for ids and a filter that are already checked."""
-        return self._named(self.neighbours(codes_of(self.item_ids, items), self._clipped(k), only))
+        codes = requested_codes(self.item_ids, items)
+        return self._named(self.neighbours(codes, self._clipped(k), only))
 
     def rank(
         self,
@@ -115,7 +116,7 @@ class Retriever:
         `context`, `features` and `fresh` have a row for each of `users`. `features` count only for
         those whom the model does not know. `fresh` holds fresh events, as item codes.
         """
-        codes = codes_of(self.user_ids, users)
+        codes = requested_codes(self.user_ids, users)
         ranking = self._ranker.users(codes, self._clipped(k), only, features, context, fresh)
         return ranking.padded(k)
 
@@ -124,7 +125,7 @@ class Retriever:
         return self._ranker.neighbours(np.asarray(items, int), self._clipped(k), only).padded(k)
 
     def with_items(self, items: Path | str | pd.DataFrame) -> "Retriever":
-        """A copy that also knows these items, by their features. Known ids are passed over."""
+        """A copy whose catalogue also has these items. Those that it has are passed over."""
         from towerline.data import read_items
 
         return Retriever(building.with_items(self._parts, read_items(self.schema, items)))
@@ -151,9 +152,14 @@ class Retriever:
     def item_ids(self) -> pd.Index:
         return self._parts.item_ids
 
+    @property
+    def in_catalogue(self) -> np.ndarray:
+        """For each of `item_ids`, whether lists may hold it. The others are only learnt from."""
+        return self._parts.in_catalogue
+
     @cached_property
     def items(self) -> pd.DataFrame:
-        """The catalogue's ids and columns, less vectors, in the order of `item_ids`."""
+        """The items' ids and columns, less vectors, in the order of `item_ids`."""
         return self._parts.items.to_pandas()
 
     @property

@@ -13,7 +13,7 @@ from towerline.errors import TowerlineError
 from towerline.features import FeatureRows, Histories, Queries, ragged
 from towerline.retrieval.own_items import OwnItems
 from towerline.retrieval.parts import Parts
-from towerline.retrieval.queries import Event, Query, as_number, codes_of
+from towerline.retrieval.queries import Query, as_number
 
 _EVENTS_PER_BLOCK = 1_000_000
 _EVENTS_PER_QUERY = 20  # What a query costs beside its events, so that empty ones fill blocks too.
@@ -52,18 +52,18 @@ class Towers:
             own.append(block_own)
         return vectors, OwnItems.concat(own)
 
-    def encode_query(self, user: int, query: Query) -> tuple[np.ndarray, OwnItems] | None:
+    def encode_query(
+        self, user: int, query: Query, fresh: Histories | None
+    ) -> tuple[np.ndarray, OwnItems] | None:
         """The same for one query, or None if it adds nothing to what is stored for its user."""
         features = checked_row(query.features, self._schema.user_features, "features", "user")
         text = json.dumps(query.context)
         context = (self._usual_context if len(text) < 1_000 else self._one_context)(text)
-        items, weights = self._fresh_events(query.history)
-        if features is None and context is None and not len(items):
-            return None
         users = np.array([user])
-        if not len(items) and not self.can_rank(users)[0]:
-            return None
-        fresh = Histories.from_lists([items], weights=[weights]) if len(items) else None
+        if fresh is None or not len(fresh.items):
+            if (features is None and context is None) or not self.can_rank(users)[0]:
+                return None
+            fresh = None
         given = self._stored_features.take(users) if features is None else self._features(features)
         return self._run(users, given, fresh, context)
 
@@ -99,19 +99,6 @@ class Towers:
         lengths = offsets[users + 1] - offsets[np.maximum(users, 0)]
         blocks = np.cumsum(lengths + _EVENTS_PER_QUERY) // _EVENTS_PER_BLOCK
         yield from np.split(np.arange(len(users)), np.flatnonzero(np.diff(blocks)) + 1)
-
-    def _fresh_events(self, events: tuple[Event, ...]) -> tuple[np.ndarray, np.ndarray]:
-        """Item codes and weights, less unknown items and what is no sign of interest."""
-        known = self._schema.event_weights
-        for event in events:
-            if known and event.type is not None and event.type not in known:
-                raise TowerlineError(
-                    f"history: unknown event type '{event.type}'; the schema has {', '.join(known)}"
-                )
-        items = codes_of(self._parts.item_ids, [event.item for event in events])
-        weights = np.array([known.get(event.type or "", 1) for event in events])
-        kept = (items >= 0) & (weights > 0)
-        return items[kept], weights[kept]
 
     def _features(self, frame: pd.DataFrame) -> FeatureRows:
         extractor = self._parts.recommender.extractor

@@ -32,15 +32,23 @@ _CANDIDATE = 150
 
 
 def tuned_index(
-    vectors: np.ndarray, queries: np.ndarray, own: OwnItems, settings: IndexSettings, seed: int
+    vectors: np.ndarray,
+    queries: np.ndarray,
+    own: OwnItems,
+    settings: IndexSettings,
+    seed: int,
+    allowed: np.ndarray | None = None,
 ) -> tuple[Index, IndexReport]:
-    """An index of `vectors`, for users like `queries` whose own items are `own`."""
+    """An index of `vectors`, for users like `queries` whose own items are `own`.
+
+    Recall is measured among the `allowed` items.
+    """
     started = time.perf_counter()
     rng = np.random.default_rng(seed)
     sample = rng.permutation(len(queries))[: 2 * _SAMPLE]
     tuning, held_out = sample[: len(sample) // 2], sample[len(sample) // 2 :]
     exact, k = Index.exact(vectors), min(settings.k, len(vectors))
-    exam = _Exam(exact, queries[held_out], own.take(held_out), k)
+    exam = _Exam(exact, queries[held_out], own.take(held_out), k, allowed)
     options = [(vectors.size * _MULTIPLY_ADD, exact, exam.exact_result)]
 
     large = len(vectors) >= max(settings.exact_below, FEWEST_ITEMS)
@@ -67,8 +75,10 @@ def tuned_index(
 class _Exam:
     """Whole searches, own items included, for users that no setting was chosen on."""
 
-    def __init__(self, exact: Index, queries: np.ndarray, own: OwnItems, k: int) -> None:
-        self.queries, self.own, self.k = queries, own, k
+    def __init__(
+        self, exact: Index, queries: np.ndarray, own: OwnItems, k: int, allowed: np.ndarray | None
+    ) -> None:
+        self.queries, self.own, self.k, self.allowed = queries, own, k, allowed
         self.answers, speed = self._search(exact)
         self.exact_result = Measurement(structure=EXACT, k=k, recall=1, queries_per_second=speed)
 
@@ -87,7 +97,7 @@ class _Exam:
 
     def _search(self, index: Index) -> tuple[np.ndarray, float]:
         started = time.perf_counter()
-        keys = index.search(self.queries, self.k, self.own)
+        keys = index.search(self.queries, self.k, self.own, self.allowed)
         return keys, len(keys) / (time.perf_counter() - started)
 
 
