@@ -1,8 +1,8 @@
 """Two-tower retrieval, from an event log to a served model."""
 
-import importlib
 import os
-from typing import Any
+
+from towerline.lazy import lazy_names
 
 # TensorFlow reads these when it is first imported, and TFRS works only with Keras 2.
 os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
@@ -15,18 +15,13 @@ __version__ = "0.1.0"
 
 # Exported lazily, so that commands which train nothing never import TensorFlow.
 _HOMES = {
-    "Schema": "towerline.schema",
-    "Settings": "towerline.config",
-    "TowerlineError": "towerline.errors",
-    "ingest": "towerline.data",
-    "FeatureExtractor": "towerline.features",
-    "Recommender": "towerline.model",
-    "Retriever": "towerline.retrieval",
+    "Schema": "schema",
+    "Settings": "config",
+    "TowerlineError": "errors",
+    "ingest": "data",
+    "FeatureExtractor": "features",
+    "Recommender": "model",
+    "Retriever": "retrieval",
 }
 __all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'towerline' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+__getattr__ = lazy_names(__name__, _HOMES)

@@ -1,24 +1,11 @@
 """Ranking metrics, one value per query, for whole batches of lists at once."""
 
 from collections.abc import Iterable
-from typing import Final, Literal
 
 import numpy as np
 from scipy.sparse import csr_array
 
 MEASURES = ("recall", "ndcg", "mrr", "hit_rate")
-
-Question = Literal["next visit", "next event", "first visit"]
-NEXT_VISIT: Final = "next visit"
-"""What a user takes in a held-out slice, given their events before it."""
-NEXT_EVENT: Final = "next event"
-"""A user's last event in the slice, given their earlier ones in it as fresh events."""
-FIRST_VISIT: Final = "first visit"
-"""The next visit of a user who has no earlier event."""
-
-
-def main_question(sessions: bool) -> Question:
-    return NEXT_EVENT if sessions else NEXT_VISIT
 
 
 def ranking_metrics(

@@ -7,21 +7,45 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from towerline.data import ITEM, TIME
-from towerline.evaluation.baselines import baseline_lists
+from towerline.evaluation.baselines import baseline_lists, count_covisits
 from towerline.evaluation.holdout import DAY, ROW, Holdout
+from towerline.features import Histories
 
 
-def holdout_of(events, counts, *, users, recent=None, exclude=False):
-    """Events are (user, item, time)."""
+def holdout_of(events, counts, *, users, recent=None, exclude=False, dislikes=()):
+    """Events are (user, item, time), and dislikes (user, item)."""
     past = pd.DataFrame(np.reshape(events, (-1, 3)).astype(int), columns=[ROW, ITEM, TIME])
-    ids = pd.RangeIndex(len(counts)), pd.RangeIndex(users)
+    disliked = pd.DataFrame(np.reshape(dislikes, (-1, 2)).astype(int), columns=[ROW, ITEM])
+    ids, listed = (pd.RangeIndex(len(counts)), pd.RangeIndex(users)), np.ones(len(counts), bool)
     recent = None if recent is None else np.array(recent)
-    return Holdout(*ids, users, past, past[:0], np.array(counts), recent, exclude)
+    return Holdout(*ids, users, past, past[:0], np.array(counts), recent, exclude, listed, disliked)
 
 
-def lists_of(holdout, k):
-    found = baseline_lists(holdout, np.arange(len(holdout.counts)), k)
-    return {name: lists.tolist() for name, lists in found.items()}
+def covisits_of(sessions, n_items):
+    times = [range(len(session)) for session in sessions]
+    return count_covisits(Histories.from_lists(sessions, times), n_items)
+
+
+def lists_of(holdout, k, sessions=None):
+    """With no `sessions` to count co-visits on, that baseline is left out."""
+    n_items = len(holdout.counts)
+    found = baseline_lists(holdout, np.arange(n_items), k, covisits_of(sessions or [[0]], n_items))
+    return {name: lists.tolist() for name, lists in found.items() if sessions or name != "follows"}
+
+
+def test_covisits_worked_by_hand():
+    # Item 0 has two events. Item 1 follows it at once, twice; item 2 once, two events later.
+    shares = covisits_of([[0, 1, 2], [0, 1]], 4).toarray()
+    np.testing.assert_allclose(shares[0], [0, 2 / 5, 0.5 / 5, 0])
+    np.testing.assert_allclose(shares[2], [0.25 / 4, 0.5 / 4, 0, 0])
+    holdout = holdout_of([(0, 0, 0)], [2, 2, 1, 9], users=1, exclude=True)
+    assert lists_of(holdout, 3, [[0, 1, 2], [0, 1]])["follows"] == [[1, 2, 3]]
+
+
+def test_no_baseline_lists_a_dislike():
+    holdout = holdout_of([(0, 0, 0), (0, 1, 1)], [3, 2, 1], users=2, dislikes=[(0, 1), (1, 0)])
+    for lists in lists_of(holdout, 3, [[0, 1]]).values():
+        assert lists == [[0, 2, -1], [1, 2, -1]]
 
 
 def test_each_baseline_on_a_log_worked_by_hand():
@@ -47,8 +71,9 @@ def test_a_user_who_had_95_of_100_items_gets_the_other_five():
 
 
 def test_items_outside_the_catalogue_are_never_listed():
-    found = baseline_lists(holdout_of([], [1, 0, 2], users=1), np.array([0, 2]), 3)
-    assert [lists.tolist() for lists in found.values()] == [[[2, 0, -1]]] * 2
+    holdout = holdout_of([(0, 1, 0)], [1, 0, 2], users=1)
+    found = baseline_lists(holdout, np.array([0, 2]), 3, covisits_of([[1, 1]], 3))
+    assert [lists.tolist() for lists in found.values()] == [[[2, 0, -1]]] * 3
 
 
 @given(
@@ -73,8 +98,9 @@ def test_memory_does_not_grow_with_users_times_items():
     events = random.integers(0, [5_000, 1_000_000, 100], (100_000, 3))
     counts = random.integers(1, 100, 1_000_000)
     holdout = holdout_of(events, counts, users=5_000, recent=counts)
+    covisits = covisits_of(events[:, 1].reshape(5_000, -1), 1_000_000)
     tracemalloc.start()
-    baseline_lists(holdout, np.arange(1_000_000), 100)
+    baseline_lists(holdout, np.arange(1_000_000), 100, covisits)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 150e6

@@ -4,6 +4,8 @@ import pytest
 from tests.evaluation.made_up import evaluation_of, hits
 from towerline.config import Settings
 from towerline.evaluation import Evaluation, decide
+from towerline.evaluation.record import Check
+from towerline.evaluation.results import Lift
 
 GOOD, EQUAL, FAIR, POOR = hits(0.3), hits(0.3, seed=1), hits(0.2, seed=2), hits(0.05, seed=3)
 RECORD = evaluation_of(GOOD, popular=POOR)
@@ -39,7 +41,7 @@ def test_the_live_model_is_judged_by_todays_figures_not_by_its_record():
 
 
 def test_the_best_baseline_is_the_one_to_match():
-    assert failed(evaluation_of(FAIR, popular=POOR, again=GOOD)) == ["paired test"]
+    assert failed(evaluation_of(FAIR, popular=POOR, again=GOOD)) == ["against the best baseline"]
 
 
 def test_pairing_finds_a_small_steady_loss_which_the_tolerance_may_forgive():
@@ -59,27 +61,61 @@ def test_equal_models_are_refused_no_more_often_than_the_confidence_allows(
     assert fewest <= sum(not one.promote for one in verdicts) <= most
 
 
-@pytest.mark.parametrize(
-    ("today", "checks"),
-    [
-        (evaluation_of(GOOD, events=4_999), ["input events"]),
-        (evaluation_of(GOOD, events=5_000), []),
-        (evaluation_of(GOOD, index_recall=0.4), ["index recall"]),
-        (evaluation_of(GOOD, coverage=0.2), ["coverage"]),
-        (evaluation_of(POOR, live=POOR, popular=POOR), ["NDCG@10", "recall@10"]),
-    ],
-)
-def test_a_fall_under_half_of_the_record_is_refused(today, checks):
-    assert failed(today) == checks
-    assert verdict(today).promote == (not checks)
+def test_an_index_that_lost_half_its_recall_is_refused():
+    today = evaluation_of(GOOD, index_recall=0.4)
+    assert failed(today) == ["index recall"]
     assert verdict(today, RECORD, "gate.floor=0.1").promote
 
 
-def test_a_new_seen_rule_excuses_a_fall_only_if_the_user_chose_it():
-    today = evaluation_of(POOR, seen="allow")
-    assert failed(today) == ["NDCG@10", "recall@10"]
-    assert "from exclude to allow" in verdict(today).reason
-    assert verdict(today, RECORD, "seen=allow").promote
+def test_narrow_lists_are_refused_only_where_they_gain_nothing():
+    def narrow(model):
+        today = evaluation_of(model, coverage=0.2, live=FAIR)
+        return today.model_copy(update={"live": today.live | {"coverage@10": 0.5}})
+
+    assert failed(narrow(FAIR)) == ["coverage"]
+    assert verdict(narrow(GOOD)).promote
+
+
+def test_after_a_sale_a_better_model_goes_live_however_far_under_the_record():
+    during_the_sale = evaluation_of(hits(0.9), popular=hits(0.9))
+    assert verdict(evaluation_of(FAIR, live=POOR, popular=POOR), during_the_sale).status == "passed"
+
+
+def test_under_a_baseline_a_model_is_refused_only_if_the_live_one_is_better():
+    assert verdict(evaluation_of(FAIR, live=POOR, popular=GOOD)).status == "below baseline"
+    assert verdict(evaluation_of(POOR, live=FAIR, popular=GOOD)).status == "refused"
+
+
+def test_the_verdict_says_below_wherever_the_reports_interval_does():
+    today = evaluation_of(GOOD * 0.995, popular=GOOD)
+    assert today.differences["popular"].high < 0
+    assert "below, but within the gate's tolerance" in verdict(today).reason
+
+
+def test_a_loss_on_the_other_question_is_refused():
+    other = evaluation_of(POOR, live=GOOD).model_copy(update={"question": "next event"})
+    found = verdict(evaluation_of(GOOD, live=EQUAL).model_copy(update={"other": other}))
+    assert not found.promote
+    assert found.reason.startswith("On the next event, in NDCG@10, the model is clearly worse")
+
+
+def test_a_changed_export_is_accepted_only_by_the_live_versions_name_and_still_judged():
+    def judged(model, accepted):
+        changed = [Check(name="days covered", passed=False, finding="It is cut short.")]
+        settings = Settings.load(overrides=[f"gate.accept_changes_since={accepted}"])
+        return decide(evaluation_of(model, live=EQUAL), RECORD, settings, changed, "v2")
+
+    assert judged(GOOD, "v1").reason == "It is cut short."
+    assert "gate.accept_changes_since=v2" in judged(GOOD, "v1").remedy
+    assert judged(GOOD, "v2").promote
+    assert not judged(POOR, "v2").promote
+
+
+@pytest.mark.parametrize(("new", "promote"), [(0.0, False), (0.1, True), (0.3, True)])
+def test_new_events_that_nobodys_tastes_explain_are_refused(new, promote):
+    lifts = Lift(value=0.3, error=0.01, users=900), Lift(value=new, error=0.01, users=200)
+    today = evaluation_of(GOOD, live=EQUAL).model_copy(update={"lifts": lifts})
+    assert verdict(today).promote == promote
 
 
 @pytest.mark.parametrize("today", [NO_TEST, evaluation_of(np.ones(29), popular=np.zeros(29))])
@@ -100,6 +136,7 @@ def test_a_first_model_goes_live_marked_when_below_the_baseline():
 
 def test_an_unevaluated_live_model_can_be_replaced():
     assert verdict(evaluation_of(GOOD, popular=POOR), NO_TEST).status == "passed"
+    assert verdict(NO_TEST, NO_TEST).status == "unevaluated"
 
 
 def test_a_disabled_gate_still_records_its_findings():

@@ -4,8 +4,10 @@ import pytest
 
 from towerline.config import Settings
 from towerline.data import ingest
-from towerline.evaluation.holdout import DAY, Holdout
+from towerline.evaluation.holdout import DAY, PAST, Holdout
 from towerline.evaluation.slices import exposure, slice_figures
+from towerline.features import Histories
+from towerline.questions import NEXT_EVENT, NEXT_VISIT
 from towerline.schema import Schema
 
 SCHEMA = Schema(user={"user": "id"}, item={"item": "id"}, timestamp="at")
@@ -19,11 +21,21 @@ EVENTS = [
 ]
 
 
+def log_of(rows, schema=SCHEMA, items=None):
+    events = pd.DataFrame(rows, columns=["user", "item", "at"])
+    events["at"] = 1_700_000_000 + events["at"] * DAY
+    events["stars"] = np.where(events.index < len(EVENTS), 5, 1)
+    return ingest(schema, events, None, items, settings=Settings.load(overrides=["split.days=10"]))
+
+
 @pytest.fixture(scope="module")
 def log():
-    events = pd.DataFrame(EVENTS, columns=["user", "item", "at"])
-    events["at"] = 1_700_000_000 + events["at"] * DAY
-    return ingest(SCHEMA, events, settings=Settings.load(overrides=["split.days=10"]))
+    return log_of(EVENTS)
+
+
+def holdout_of(log, exclude_seen, max_users, seed, question=NEXT_VISIT):
+    past = Histories.from_log(log, log.user_ids, log.item_ids, PAST)
+    return Holdout.of(log, past, exclude_seen, max_users, seed)[question]
 
 
 def wanted(holdout):
@@ -32,7 +44,7 @@ def wanted(holdout):
 
 
 def test_cold_users_and_unknown_items_stay_in(log):
-    assert wanted(Holdout.of(log, False, 100, 0)) == {
+    assert wanted(holdout_of(log, False, 100, 0)) == {
         "ann": {"a", "new"},
         "bob": {"a"},
         "cold": {"b"},
@@ -41,18 +53,33 @@ def test_cold_users_and_unknown_items_stay_in(log):
 
 
 def test_repeats_are_not_wanted_where_lists_may_not_hold_them(log):
-    assert wanted(Holdout.of(log, True, 100, 0)) == {"ann": {"new"}, "cold": {"b"}, "long": {"b"}}
+    assert wanted(holdout_of(log, True, 100, 0)) == {"ann": {"new"}, "cold": {"b"}, "long": {"b"}}
+
+
+def test_the_next_event_is_asked_with_the_earlier_test_events_as_fresh_ones(log):
+    holdout = holdout_of(log, False, 100, 0, NEXT_EVENT)
+    assert wanted(holdout) == {"ann": {"new"}}
+    assert list(holdout.item_ids[holdout.fresh.items]) == ["a"]
+
+
+def test_nothing_is_wanted_that_was_disliked_before_or_has_left_the_catalogue():
+    schema = Schema(**dict(SCHEMA) | {"item": {"item": "id", "c": "text"}, "dislike": "stars=1"})
+    items = pd.DataFrame({"item": ["a", "b", "c"], "c": "thing"})
+    log = log_of([*EVENTS, ("long", "b", 50), ("bob", "b", 108)], schema, items)
+    holdout = holdout_of(log, False, 100, 0)
+    assert wanted(holdout) == {"ann": {"a"}, "bob": {"a"}, "cold": {"b"}}
+    assert holdout.banned.nnz == 0  # A dislike in the test slice is not known yet.
 
 
 def test_counts_take_in_validation_events_and_no_test_event(log):
-    holdout = Holdout.of(log, False, 1, 0)
+    holdout = holdout_of(log, False, 1, 0)
     assert list(holdout.item_ids) == ["a", "b", "c", "new"]
     assert holdout.counts.tolist() == [4, 1, 4, 0]
     assert holdout.recent_counts.tolist() == [0, 1, 1, 0]
 
 
 def test_the_sample_of_users_follows_the_seed(log):
-    samples = [tuple(Holdout.of(log, False, 2, seed).user_ids) for seed in (0, 0, 1, 2, 3)]
+    samples = [tuple(holdout_of(log, False, 2, seed).user_ids) for seed in (0, 0, 1, 2, 3)]
     assert samples[0] == samples[1]
     assert len(set(samples)) > 1
     assert {len(users) for users in samples} == {2}
@@ -60,7 +87,7 @@ def test_the_sample_of_users_follows_the_seed(log):
 
 def test_slices_worked_by_hand(log):
     everyone_gets_a = np.zeros((4, 1), int)
-    slices = slice_figures(Holdout.of(log, False, 100, 0), {"model": everyone_gets_a}, 10)
+    slices = slice_figures(holdout_of(log, False, 100, 0), {"model": everyone_gets_a}, 10)
     assert {one.name: (one.users, one.figures["model"]["recall@10"].value) for one in slices} == {
         "cold users": (1, 0),
         "short histories": (2, 0.75),
@@ -74,5 +101,5 @@ def test_slices_worked_by_hand(log):
 
 
 def test_exposure_leaves_out_padding(log):
-    shares = exposure(Holdout.of(log, False, 100, 0), np.array([[0, 0, 1], [3, -1, -1]]))
+    shares = exposure(holdout_of(log, False, 100, 0), np.array([[0, 0, 1], [3, -1, -1]]))
     assert dict(shares) == {"head": 0.5, "tail": 0.25, "cold": 0.25}

@@ -39,7 +39,7 @@ def test_popularity_is_scored_on_the_same_users(shop):
     counts = shop.log.before_test().events().groupby(ITEM).size()
     top = set(counts.sort_values(ascending=False, kind="stable").index[:10])
     recall = np.mean([len(items & top) / len(items) for items in taken_by_user(shop.log)])
-    assert list(shop.evaluation.baselines) == ["popular", "recent", "again"]
+    assert list(shop.evaluation.baselines) == ["popular", "recent", "again", "follows"]
     assert shop.evaluation.baselines["popular"]["recall@10"] == pytest.approx(recall)
 
 
@@ -111,7 +111,7 @@ def test_seen_items_are_left_out_and_an_unknown_item_is_a_miss(bare):
     found = evaluate(retriever, log, settings)
     assert found.metrics["recall@5"] == found.baselines["popular"]["recall@5"] == 0.9
     assert found.metrics["recall@100"] == 0.9
-    assert list(found.baselines) == ["popular"]
+    assert list(found.baselines) == ["popular", "follows"]
     assert {len(example.recommended) for example in found.user_examples} == {5}
 
 

@@ -78,6 +78,7 @@ def test_the_report_has_every_part(browser, full_report, shop):
     with framed(browser, full_report) as frame:
         assert frame.locator("h2").all_inner_texts() == [
             "Against the baselines",
+            "The next event",
             "Recall against k",
             "What the gate checked",
             "NDCG@10 by slice",

@@ -72,7 +72,7 @@ def test_compare_gives_the_change_and_only_the_settings_that_differ(root):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b'{"id": "x', "damaged"), (b"[]", "damaged"), (b'{"format": 2}', "upgrade")],
+    [(b'{"id": "x', "damaged"), (b"[]", "damaged"), (b'{"format": 99}', "upgrade")],
 )
 def test_an_unreadable_record_is_named_and_hides_no_other(root, content, message, caplog):
     Registry(root).write_run(RUNS[-1].id, "record.json", content)

@@ -16,7 +16,8 @@ def test_a_budget_too_short_for_a_pass_goes_to_the_latest_events():
     kept = DATA.lengths.clip(0, plan(5).latest_events).sum()
     assert abs(kept - 5 * EVENTS_A_SECOND_ON_CPU) <= 1000
     assert plan(0.1).latest_events == plan(0.1).architecture.history_length
-    assert [each.latest_events for each in (plan(30), plan(None), plan(5, clock=()))] == [None] * 3
+    for each in (plan(30), plan(None), plan(5, clock=())):
+        assert each.latest_events > DATA.lengths.max()
 
 
 def test_only_the_shortest_budgets_drop_the_hidden_layer_and_never_a_chosen_one():

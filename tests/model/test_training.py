@@ -1,3 +1,5 @@
+import itertools
+import json
 import logging
 import shutil
 
@@ -8,6 +10,7 @@ from tests import planted
 from towerline import Recommender
 from towerline.model import Checkpoint
 from towerline.model.schedule import Progress
+from towerline.model.validation import HeldOut
 
 SCHEMA = planted.schema(order="at")
 EVENTS = planted.grouped_events(users=100)
@@ -42,6 +45,29 @@ def test_a_pre_empted_training_resumes_to_the_same_weights(base, tmp_path, caplo
     assert "resuming from the checkpoint at step 10" in caplog.text
     assert (resumed.encode_items() == whole.encode_items()).all()
     assert Checkpoint(tmp_path / "copy.npz").restore("another job", whole.weights) is None
+
+
+def test_a_resumed_training_can_still_go_back_to_its_best_weights(base, tmp_path, monkeypatch):
+    model, log = base
+
+    def train(on_save):
+        scores = itertools.chain([1.0] * (not file.exists()), itertools.repeat(0.0))
+        monkeypatch.setattr(HeldOut, "ndcg", lambda *_: np.full(50, next(scores)))
+        trained = Recommender(model.extractor, model.settings)
+        return trained.train(log, checkpoint=Checkpoint(file, on_save))
+
+    def pre_empt(file):
+        if json.loads(np.load(file)["progress"].item())["best"]:
+            raise KeyboardInterrupt
+
+    file = tmp_path / "whole.npz"
+    whole = train(lambda _: None)
+    file = tmp_path / "stopped.npz"
+    with pytest.raises(KeyboardInterrupt):
+        train(pre_empt)
+    resumed = train(lambda _: None)
+    assert resumed.record.epochs == whole.record.epochs < resumed.record.curve[-1]["epoch"]
+    assert (resumed.encode_items() == whole.encode_items()).all()
 
 
 @pytest.mark.parametrize(

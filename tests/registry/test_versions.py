@@ -103,8 +103,8 @@ def test_a_damaged_version_is_neither_read_nor_made_live(root, damage):
 def test_a_newer_format_and_a_broken_document_are_refused(tmp_path, name):
     publish(Registry(tmp_path), "a")
     file = tmp_path / name
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"format": 2}))
-    with pytest.raises(TowerlineError, match=r"has format 2.*upgrade"):
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"format": 99}))
+    with pytest.raises(TowerlineError, match=r"has format 99.*upgrade"):
         Registry(tmp_path).live()
     file.write_text('{"format": 1, "vers')
     with pytest.raises(TowerlineError, match=f"{name}: is damaged"):
@@ -155,7 +155,7 @@ def test_kill_9_at_each_stage_of_publishing_leaves_a_whole_live_version(root):
                 break
             assert status == -signal.SIGKILL
             assert served(registry) in (live, name)
-            listed = registry.newest().id == name
+            listed = registry.versions()[-1].id == name
             if listed:
                 registry.fetch(name)
             outcomes.add((listed, registry.live_id() == name))

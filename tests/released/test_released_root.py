@@ -52,7 +52,9 @@ def test_its_runs_are_listed_and_drawn(stored):
     shown = json.loads(towerline("runs show live --root root --json"))
     record = json.loads(Path(f"root/runs/{second}/record.json").read_text())
     assert shown["evaluation"]["metrics"] == record["evaluation"]["metrics"]
-    assert "NDCG@10" in towerline(f"runs compare {first} {second} --root root")
+    assert f"{shown['evaluation']['metrics']['ndcg@10']:.4f}" in towerline(
+        f"runs compare {first} {second} --root root"
+    )
     towerline("runs index --root root")
     assert second in Path("root/runs/index.html").read_text()
 

@@ -16,7 +16,7 @@ def test_events_sent_with_a_query_count_as_stored_ones_do(clock):
     events = event_table().dropna()
     log = ingest(schema, events, settings=settings)
     recommender = Recommender(FeatureExtractor(schema).fit(log), settings).train(log.before_test())
-    terms = Terms(towers=10, repeat={"had": 50, "events_since": -1})
+    terms = Terms(towers=10, repeat={"had": 50} | ({"events_since": -1} if clock else {}))
     model = Retriever.build(recommender, log, terms=terms)
 
     history = events[events["user"] == "u20"].sort_values("time")["item"].tolist()

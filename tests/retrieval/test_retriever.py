@@ -70,11 +70,17 @@ def test_ids_come_back_as_written_and_the_blank_row_is_counted(shop, retriever):
     assert sum(shop.log.profile.dropped.values()) == 1
 
 
-def test_whole_numbers_are_ids_and_floats_are_refused(retriever):
+def test_ids_are_read_as_in_files_and_a_float_that_may_be_rounded_is_refused(retriever):
     assert retriever.recommend(9007199254740993) == retriever.recommend("9007199254740993")
     assert retriever.recommend(np.array([7])) == [retriever.recommend("7")]
-    with pytest.raises(TowerlineError, match="user"):
-        retriever.recommend(7.0)
+    seven = retriever.recommend("7")
+    assert retriever.recommend([7.0, "7.0", " 7 "]) == [seven] * 3 != [retriever.recommend("007")]
+    assert (retriever.rank([7, -35], 5).items == retriever.rank(["7", "-35"], 5).items).all()
+    assert retriever.recommend(Query(history=["7.0"])) == retriever.recommend(Query(history=[7]))
+    assert retriever.similar("7.0") == retriever.similar("7")
+    assert retriever.recommend("nobody", allow=["7.0"]).items == ["7"]
+    with pytest.raises(TowerlineError, match=r"user.*rounded"):
+        retriever.recommend(9007199254740993.0)
 
 
 def test_repeated_rows_in_the_item_table_change_nothing(retriever):
@@ -284,5 +290,5 @@ def test_an_older_model_serves_a_log_with_ids_that_it_lacks(retriever):
     log = ingest(SCHEMA, events, user_table(), items, settings=SETTINGS)
     model = Retriever.build(retriever.recommender, log, terms=retriever.terms)
     result = model.recommend("a newcomer", 1000)
-    assert set(result.items) == {*IDS, "new spade"} - set(MUSIC[10:12])
+    assert set(result.items) == {*IDS[:-1], "new spade"} - set(MUSIC[10:12])
     assert np.isin(result.items[:10], MUSIC).mean() >= 0.9

@@ -1,14 +1,19 @@
 import itertools
 import json
+import shutil
+from contextlib import nullcontext
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
+import towerline
 from tests.steps.running import SCHEMA, last_record, run_ingest, run_step, shop_events
 from towerline.config import Settings
 from towerline.platforms.dag import Request
 from towerline.registry import Registry
 from towerline.schema import Schema
-from towerline.steps.plan import Plan
+from towerline.steps.plan import Plan, code_version
 
 
 class Shop:
@@ -88,6 +93,66 @@ def test_a_rolling_window_drops_old_days_and_still_starts_warm(tmp_path):
     shop.publish(shop.ingest(shop_events(30), data=window))
     assert shop.ingest(shop_events(35), data=window).lineage.warm_start_from == "run0"
     assert last_record(shop.root).profile["events"] == pytest.approx(4000, abs=3)
+
+
+def test_a_new_description_or_file_layout_changes_nothing(shop):
+    edited = SCHEMA | {"description": "Our shop.", "files": {"events": {"separator": ","}}}
+    shop.ingest(shop_events(30), schema=edited)
+    assert not shop.changed
+    assert shop.ingest(shop_events(31), schema=edited).lineage.warm_start_from == "run0"
+
+
+def test_changed_source_runs_again_under_the_same_version_number(shop, tmp_path, monkeypatch):
+    package = shutil.copytree(Path(towerline.__file__).parent, tmp_path / "package")
+    monkeypatch.setattr(towerline, "__file__", str(package / "__init__.py"))
+    monkeypatch.setattr("towerline.steps.ingest.code_version", code_version.__wrapped__)
+    shop.ingest(shop_events(30))
+    assert not shop.changed
+    (package / "metrics.py").write_text("# changed")
+    shop.ingest(shop_events(30))
+    assert shop.changed
+
+
+def test_added_items_do_not_let_the_next_run_undo_a_rollback(shop, tmp_path):
+    shop.publish(shop.ingest(shop_events(31)))
+    shop.registry.rollback()
+    shop.registry.derive("run0", tmp_path / "events.csv", "added 1 item")
+    shop.ingest(shop_events(31))
+    assert not shop.changed
+
+
+@pytest.mark.parametrize("file", ["record.json", "manifest.json"])
+def test_a_damaged_live_version_stops_the_run_until_a_rollback(shop, file):
+    shop.publish(shop.ingest(shop_events(31)))
+    shop.publish(shop.ingest(shop_events(32)))
+    (shop.root / "versions/run2" / file).write_text("{")
+    shutil.rmtree(shop.root / "versions/run1")
+    with pytest.raises(SystemExit, match="1"):
+        shop.ingest(shop_events(32))
+    assert "the live version is damaged" in last_record(shop.root).reason
+
+    assert shop.registry.rollback() == "run0"
+    assert shop.ingest(shop_events(32)).live == "run0"
+    assert shop.changed
+
+
+@pytest.mark.parametrize(("days", "overdue"), [(4, False), (6, True)])
+def test_a_schedule_fails_once_its_export_is_overdue(tmp_path, days, overdue):
+    shop, now = Shop(tmp_path), datetime.now(UTC)
+    for day in (30, 31):
+        plan = shop.ingest(shop_events(day))
+        started = now - timedelta(days=days + 31 - day)
+        lineage = plan.lineage.model_copy(update={"started": started})
+        shop.publish(plan.model_copy(update={"lineage": lineage}))
+        shutil.rmtree(shop.root / "runs" / plan.run_id)
+    for _ in range(2):  # One or two runs by hand are no schedule.
+        shop.ingest(shop_events(31))
+    with pytest.raises(SystemExit, match="1") if overdue else nullcontext():
+        shop.ingest(shop_events(31))
+    assert ("the export is overdue" in last_record(shop.root).reason) == overdue
+    shop.ingest(shop_events(31), retraining={"overdue_days": 7})
+    shop.ingest(shop_events(32))
+    assert shop.changed
 
 
 def test_the_example_never_replaces_a_real_model(shop):

@@ -54,7 +54,7 @@ def _read_ids(file: Path, retriever: "Retriever") -> list[str]:
     known, header = retriever.item_ids, ("", "item_id", retriever.schema.item_id)
     ids = [line if line in known else _unquoted(line.strip()) for line in lines]
     ids = [one for one in ids if one in known or one not in header]
-    missing = [one for one in ids if one not in known]
+    missing = [one for one, code in zip(ids, retriever.item_codes(ids), strict=True) if code < 0]
     if ids and len(missing) == len(ids):
         # A deny list that was misread would otherwise let every item through.
         raise TowerlineError(

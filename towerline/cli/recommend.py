@@ -100,7 +100,7 @@ def _history(text: str | None, retriever: "Retriever") -> list[str]:
     known = retriever.item_ids
     cells = [text] if text in known else next(csv.reader([text or ""], skipinitialspace=True))
     items = [cell if cell in known else cell.strip() for cell in cells if cell]
-    if unknown := [item for item in items if item not in known]:
+    if unknown := [item for item in items if retriever.item_codes([item])[0] < 0]:
         err.print(f"--history: left out, as the model lacks them: {', '.join(map(repr, unknown))}")
     return items
 

@@ -1,11 +1,16 @@
 """Reading, checking and splitting event logs."""
 
-from towerline.data.log import EventLog
-from towerline.data.preparing import ingest, read_items
-from towerline.data.profile import Change, Profile, drift
-from towerline.data.split import TEST, TRAIN, VALIDATION, Split
-from towerline.data.values import typed_table
+from typing import TYPE_CHECKING
+
+from towerline.lazy import lazy_names
 from towerline.schema import ITEM, SLICE, TIME, USER, WEIGHT
+
+if TYPE_CHECKING:
+    from towerline.data.log import EventLog
+    from towerline.data.preparing import ingest, read_items
+    from towerline.data.profile import Change, Profile, drift
+    from towerline.data.split import TEST, TRAIN, VALIDATION, Split
+    from towerline.data.values import typed_table
 
 __all__ = [
     "ITEM",
@@ -25,3 +30,13 @@ __all__ = [
     "read_items",
     "typed_table",
 ]
+
+# A request reads its ids with this package, and must not wait for DuckDB's import.
+_HOMES = {
+    "EventLog": "log",
+    "typed_table": "values",
+    **dict.fromkeys(["ingest", "read_items"], "preparing"),
+    **dict.fromkeys(["Change", "Profile", "drift"], "profile"),
+    **dict.fromkeys(["TEST", "TRAIN", "VALIDATION", "Split"], "split"),
+}
+__getattr__ = lazy_names(__name__, _HOMES)

@@ -3,8 +3,9 @@
 Names load on first use, so that reading a run's record does not import what measured it.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from towerline.lazy import lazy_names
 
 if TYPE_CHECKING:
     from towerline.evaluation.gate import decide as decide
@@ -30,9 +31,4 @@ _MODULES = {
     "logged_metrics": "summary",
     "markdown_summary": "summary",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(name)
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+__getattr__ = lazy_names(__name__, _MODULES)

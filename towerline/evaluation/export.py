@@ -29,7 +29,7 @@ END, SPAN, KEPT, UNCHANGED, COLUMNS, CATALOGUE = (
 )
 _MOST_LOST = 0.25
 _SAMPLED_USERS, _SAMPLED_EVENTS = 10_000, 500
-_FEWEST_USERS, _LATEST_USERS = 3, 200
+_FEWEST_USERS = 3
 # A column that keeps under this share of its values has turned blank.
 _BLANK = 0.02
 
@@ -57,7 +57,8 @@ class _Events:
     def share_unlisted(self) -> float:
         """The share of the latest users whose last item is outside the catalogue."""
         last = self.of(np.flatnonzero(self.histories.lengths), last=1)
-        return 1 - self.in_catalogue[last.nlargest(_LATEST_USERS, "time")["item"]].mean()
+        latest = last.nlargest(int(np.clip(len(last) // 20, 30, 200)), "time")
+        return 1 - self.in_catalogue[latest["item"]].mean()
 
 
 def check_export(

@@ -64,9 +64,11 @@ def decide(
         return verdict(
             "unevaluated", too_few, *no_live or ["The live model was not judged either."]
         )
+    surge = [_surge(evaluation.surging)] if _judged(evaluation, gate) is not evaluation else []
     if not failed:
-        return verdict("passed", _standing([c for c in model if c.name.startswith("against")]))
-    reason = " ".join(_fault(check) for check in failed)
+        paired = [check for check in model if check.name.startswith("against")]
+        return verdict("passed", _standing(paired), *surge)
+    reason = " ".join([*map(_fault, failed), *surge])
     # A baseline cannot go live. Refusing helps only if the model that stays is the better one.
     if [check.name for check in failed] == [BASELINE] and not _live_is_better(
         evaluation, live_record, gate
@@ -95,13 +97,14 @@ def _export_checks(
 
 
 def _beats_popularity(evaluation: Evaluation, gate: GateSettings) -> bool:
-    leads = [lead for name, lead in evaluation.differences.items() if name in ("popular", "recent")]
-    margin = _quantile(evaluation.users, gate)
+    found = _judged(evaluation, gate)
+    leads = [lead for name, lead in found.differences.items() if name in ("popular", "recent")]
+    margin = _quantile(found.users, gate)
     return bool(leads) and all(lead.value > margin * lead.error for lead in leads)
 
 
 def _live_beats_popularity(evaluation: Evaluation) -> bool:
-    if LIVE not in evaluation.intervals:
+    if not {LIVE, "popular"} <= evaluation.intervals.keys():
         return False
     live, popular = (evaluation.intervals[name][HEADLINE] for name in (LIVE, "popular"))
     return live.low > popular.high
@@ -124,18 +127,23 @@ def _new_events(evaluation: Evaluation, gate: GateSettings) -> list[Check]:
     return [Check(name=NEW_EVENTS, passed=False, finding=finding)]
 
 
+def _judged(found: Comparison, gate: GateSettings) -> Comparison:
+    return found.steady if found.steady and found.steady.users >= gate.min_users else found
+
+
 def _model_checks(today: Evaluation, record: Evaluation | None, gate: GateSettings) -> list[Check]:
-    checks = []
-    if today.users >= gate.min_users:
-        if today.live:
-            checks.append(_paired("against the live model", today, LIVE, gate))
-        if today.best_baseline:
-            checks.append(_paired(BASELINE, today, today.best_baseline, gate))
-        if (other := today.other) and other.live and other.users >= gate.min_users:
+    checks, main = [], _judged(today, gate)
+    if main.users >= gate.min_users:
+        if main.live:
+            checks.append(_paired("against the live model", main, LIVE, gate))
+        if main.best_baseline:
+            checks.append(_paired(BASELINE, main, main.best_baseline, gate))
+        other = today.other and _judged(today.other, gate)
+        if other and other.live and other.users >= gate.min_users:
             checks.append(_paired(f"{other.question}, against the live model", other, LIVE, gate))
-        # A sale narrows lists too, so narrow ones are a fault only where they gain nothing.
-        if today.live and today.differences[LIVE].value <= 0:
-            checks.append(_floor("coverage", today.metrics[COVERAGE], today.live[COVERAGE], gate))
+        # Narrow lists are a fault only where they gain nothing.
+        if main.live and main.differences[LIVE].value <= 0:
+            checks.append(_floor("coverage", main.metrics[COVERAGE], main.live[COVERAGE], gate))
     if record and today.index_recall is not None and record.index_recall is not None:
         checks.append(_floor("index recall", today.index_recall, record.index_recall, gate))
     return checks
@@ -144,10 +152,11 @@ def _model_checks(today: Evaluation, record: Evaluation | None, gate: GateSettin
 def _live_is_better(today: Evaluation, record: Evaluation | None, gate: GateSettings) -> bool:
     """Of a model that is under a baseline. With no common test, the live one's record counts."""
     if today.live:
-        return today.differences[LIVE].high < 0
-    if record is None or record.users < gate.min_users or not record.best_baseline:
+        return _judged(today, gate).differences[LIVE].high < 0
+    stored = record and _judged(record, gate)
+    if stored is None or stored.users < gate.min_users or not stored.best_baseline:
         return False
-    return _paired(BASELINE, record, record.best_baseline, gate).passed
+    return _paired(BASELINE, stored, stored.best_baseline, gate).passed
 
 
 def _paired(name: str, found: Comparison, rival: str, gate: GateSettings) -> Check:
@@ -180,6 +189,10 @@ def _quantile(users: int, gate: GateSettings) -> float:
 
 def _standing(paired: list[Check]) -> str:
     return f"In NDCG@10, the model is {' and '.join(check.finding for check in paired)}."
+
+
+def _surge(items: list[str]) -> str:
+    return f"These figures leave out what surged lately, as in a sale: {', '.join(items)}."
 
 
 def _fault(check: Check) -> str:

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from towerline.data import ITEM, SLICE, TEST, TIME, TRAIN, USER, VALIDATION, WEIGHT, EventLog
 from towerline.features import Histories, ragged
-from towerline.metrics import NEXT_EVENT, NEXT_VISIT, Question
+from towerline.questions import NEXT_EVENT, NEXT_VISIT, Question
 
 DAY = 86_400
 RECENT_SECONDS = 14 * DAY

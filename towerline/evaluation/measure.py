@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from towerline.config import Settings
-from towerline.data import ITEM, EventLog
+from towerline.data import ITEM, TIME, EventLog
 from towerline.evaluation.baselines import baseline_lists, count_covisits
 from towerline.evaluation.examples import ItemNames, item_examples, user_examples
 from towerline.evaluation.holdout import PAST, ROW, Holdout
@@ -28,7 +28,9 @@ from towerline.evaluation.results import (
 )
 from towerline.evaluation.slices import exposure, slice_figures
 from towerline.features import Histories
-from towerline.metrics import coverage, main_question, ranking_metrics
+from towerline.features.surges import surging_items
+from towerline.metrics import coverage, ranking_metrics, without
+from towerline.questions import Question, main_question
 from towerline.retrieval import Filter, Retriever
 
 logger = logging.getLogger(__name__)
@@ -79,9 +81,24 @@ def evaluate(
         lists = {name: queries.lists(model, ks[-1]) for name, model in models.items()}
         return lists | baseline_lists(asked, catalogue, ks[-1], covisits)
 
+    surging = np.zeros(len(log.item_ids), bool)
+    if log.split.method == "time":
+        span = max(int(holdout.test[TIME].max() - past.now), 1)
+        surging = surging_items(past, holdout.histories(holdout.test), len(surging), span, 2)
+    found["surging"] = log.item_ids[surging].tolist()
+
+    def compared(asked: Holdout, lists: dict[str, np.ndarray]) -> Comparison:
+        whole = _compare(asked.question, asked.wanted, lists, ks, found["items"])
+        if not surging.any():
+            return whole
+        steady = _compare(
+            asked.question, *_without(surging, asked.wanted, lists), ks, found["items"]
+        )
+        return whole.model_copy(update={"steady": steady})
+
     lists = lists_for(holdout)
     tops = {name: listed[:, :HEADLINE_K] for name, listed in lists.items()}
-    found |= dict(_compare(holdout, lists, ks, found["items"]))
+    found |= dict(compared(holdout, lists))
     found["slices"] = slice_figures(holdout, lists, ks[-1])
     found["exposure"] = {
         name: exposure(holdout, items)
@@ -89,7 +106,7 @@ def evaluate(
     }
     for other in holdouts.values():
         if not other.user_ids.empty:
-            found["other"] = _compare(other, lists_for(other), ks, found["items"])
+            found["other"] = compared(other, lists_for(other))
     if new_since is not None:
         found["lifts"] = personal_lifts(holdout, tops[MODEL], new_since)
     if log.schema.context:
@@ -136,17 +153,29 @@ class _Queries:
         return np.append(holdout.item_ids.get_indexer(retriever.item_ids), -1)[ranking.items]
 
 
+def _without(
+    items: np.ndarray, wanted: csr_array, lists: dict[str, np.ndarray]
+) -> tuple[csr_array, dict[str, np.ndarray]]:
+    """What is wanted and listed besides a mask of items, for the users who want anything else."""
+    wanted = csr_array(wanted.multiply(~items) > 0)
+    rows = np.flatnonzero(np.diff(wanted.indptr))
+    left_out = csr_array(np.ones((len(rows), 1))) @ csr_array(items[None].astype(float))
+    return wanted[rows], {name: without(listed[rows], left_out) for name, listed in lists.items()}
+
+
 def _compare(
-    holdout: Holdout, lists: dict[str, np.ndarray], ks: list[int], n_items: int
+    question: Question, wanted: csr_array, lists: dict[str, np.ndarray], ks: list[int], n_items: int
 ) -> Comparison:
-    values = {name: ranking_metrics(listed, holdout.wanted, ks) for name, listed in lists.items()}
+    if not wanted.shape[0]:
+        return Comparison(question=question)
+    values = {name: ranking_metrics(listed, wanted, ks) for name, listed in lists.items()}
     figures = {
         name: _means(values[name]) | {COVERAGE: coverage(listed[:, :HEADLINE_K], n_items)}
         for name, listed in lists.items()
     }
     return Comparison(
-        question=holdout.question,
-        users=len(holdout.user_ids),
+        question=question,
+        users=wanted.shape[0],
         metrics=figures.pop(MODEL),
         live=figures.pop(LIVE, None),
         baselines=figures,

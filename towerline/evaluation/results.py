@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from towerline.metrics import NEXT_VISIT, Question
+from towerline.questions import NEXT_VISIT, Question
 
 HEADLINE_K = 10
 HEADLINE = f"ndcg@{HEADLINE_K}"
@@ -114,6 +114,8 @@ class Comparison(Result):
     """By system, then by metric."""
     differences: dict[str, Difference] = {}
     """By rival."""
+    steady: "Comparison | None" = None
+    """Where a few items surged lately, as in a sale: the comparison on all other items."""
 
     @property
     def systems(self) -> dict[str, Figures]:
@@ -142,6 +144,8 @@ class Evaluation(Comparison):
     test_users: int = 0
     other: Comparison | None = None
     """The other question, where the test slice poses both."""
+    surging: list[str] = []
+    """The ids of the items that `steady` leaves out."""
     lifts: tuple[Lift, Lift] | None = None
     """On the test events that the live version's export had, and on the newer ones."""
     slices: list[Slice] = []

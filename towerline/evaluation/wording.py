@@ -14,7 +14,7 @@ from towerline.evaluation.results import (
     Difference,
     Evaluation,
 )
-from towerline.metrics import NEXT_EVENT
+from towerline.questions import NEXT_EVENT
 
 _MEASURES = {"ndcg": "NDCG", "mrr": "MRR", "hit_rate": "Hit rate"}
 

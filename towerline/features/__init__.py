@@ -1,11 +1,11 @@
 """From checked tables to the codes, histories and batches that the model reads."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from towerline.features.histories import Histories, Queries
 from towerline.features.inputs import check_towers_have_input
 from towerline.features.rows import FeatureRows
+from towerline.lazy import lazy_names
 
 if TYPE_CHECKING:
     from towerline.features.dataset import TfDatasetGenerator
@@ -22,9 +22,4 @@ __all__ = [
 
 # Lists for known users need only histories, so scikit-learn is imported on demand.
 _HOMES = {"FeatureExtractor": "extractor", "TfDatasetGenerator": "dataset"}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = lazy_names(__name__, _HOMES)

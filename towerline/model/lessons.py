@@ -11,12 +11,12 @@ from towerline.data import TRAIN, EventLog
 from towerline.features import Histories
 from towerline.features.batches import Layout, TrainingBatches
 from towerline.features.cooccurrence import neighbourhoods
-from towerline.metrics import main_question
 from towerline.model import devices, weights
 from towerline.model.checkpoint import Checkpoint
 from towerline.model.plan import Plan, Statistics, make_plan
 from towerline.model.training import Job, Trainer
 from towerline.model.validation import HeldOut, span_of
+from towerline.questions import main_question
 
 if TYPE_CHECKING:
     from towerline.model.recommender import Recommender

@@ -9,7 +9,9 @@ from scipy import sparse
 
 from towerline.data import VALIDATION, EventLog
 from towerline.features import FeatureExtractor, Histories, Queries
-from towerline.metrics import FIRST_VISIT, NEXT_EVENT, Question, ranking_metrics, without
+from towerline.features.surges import surging_items
+from towerline.metrics import ranking_metrics, without
+from towerline.questions import FIRST_VISIT, NEXT_EVENT, Question
 
 if TYPE_CHECKING:
     from towerline.model.recommender import Recommender
@@ -47,6 +49,8 @@ class HeldOut:
     queries: Queries
     wanted: sparse.csr_matrix
     exclude_seen: bool
+    surging: np.ndarray
+    """bool[items]: those that took over the slice. They are neither wanted nor to be avoided."""
 
     @classmethod
     def of(
@@ -62,6 +66,9 @@ class HeldOut:
         n_items, exclude_seen = len(extractor.item_ids_), log.seen == "exclude"
         # With neither events nor features, nothing could have told of an item.
         known = (past.item_counts(n_items) > 0) | bool(extractor.schema.item_features)
+        surging = np.zeros(n_items, bool)
+        if log.split.method == "time" and (span := span_of(log)):
+            surging = surging_items(past, later, n_items, span)
         if question == NEXT_EVENT:
             askable = later.where(~later.at_last_time()).lengths > 0
         else:
@@ -73,13 +80,13 @@ class HeldOut:
             last, gap = later.at_last_time(), usual_gap(past, log.schema.clock)
             histories = histories.continued(later.where(~last & known[later.items]), past.now, gap)
             later = later.where(last & (histories.lengths > 0)[later.rows])
-        wanted = later.where(known[later.items]).matrix(n_items)
+        wanted = later.where((known & ~surging)[later.items]).matrix(n_items)
         if exclude_seen:
             wanted = wanted - wanted.multiply(histories.matrix(n_items) > 0)
         rows = np.flatnonzero(np.diff(wanted.indptr))
         users = users[rows]
         queries = Queries(users, extractor.user_features_.take(users), histories.take(rows))
-        return cls(past, queries, wanted[rows].sorted_indices(), exclude_seen)
+        return cls(past, queries, wanted[rows].sorted_indices(), exclude_seen, surging)
 
     def ndcg(self, recommender: "Recommender") -> np.ndarray:
         """Each user's NDCG@10 over the whole catalogue."""

@@ -39,7 +39,9 @@ class Choices:
         wanted: sparse.csr_matrix,
         exclude_seen: bool,
         within_visit: bool = False,
+        left_out: np.ndarray | None = None,
     ) -> "Choices":
+        """`left_out` is a mask of items that are no choice of anybody's."""
         n_users, n_items = wanted.shape
         own, repeat = repeat_signals(
             histories, scoring.signals, scoring.now, scoring.terms.span, within_visit
@@ -61,12 +63,14 @@ class Choices:
         keys, first = np.unique(np.concatenate([likely, drawn.ravel()]), return_index=True)
         chance = 1 - (1 - 1 / n_items) ** RANDOM
         log_multiplicity = np.where(first < len(likely), 0, -np.log(chance)).astype(np.float32)
+        kept = np.ones(len(keys), bool) if left_out is None else ~left_out[keys % n_items]
         if exclude_seen:
-            kept, repeat = ~np.isin(keys, own_keys, assume_unique=True), {}
-            keys, log_multiplicity = keys[kept], log_multiplicity[kept]
+            kept &= ~np.isin(keys, own_keys, assume_unique=True)
+            repeat = {}
         else:
             # The towers have learnt a user's own items by heart, so their say on those differs.
             repeat["affinity"] = scoring.affinity(user_vectors, item_vectors, own)
+        keys, log_multiplicity = keys[kept], log_multiplicity[kept]
         users, items = np.divmod(keys, n_items)
         offsets = ragged.offsets_of(np.bincount(users, minlength=n_users))
 
@@ -76,7 +80,9 @@ class Choices:
         for row, values in enumerate(scoring.signals.values(), start=1):
             signals[row] = values[items]
         if repeat:
-            signals[-len(repeat) :, np.searchsorted(keys, own_keys)] = list(repeat.values())
+            chosen = np.isin(own_keys, keys, assume_unique=True)
+            places = np.searchsorted(keys, own_keys[chosen])
+            signals[-len(repeat) :, places] = [values[chosen] for values in repeat.values()]
         is_wanted = np.isin(keys, wanted_keys, assume_unique=True)
         names = list(scoring.signals), list(repeat)
         return cls(offsets, items, log_multiplicity, signals, *names, wanted, is_wanted)

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from towerline.data import TEST, VALIDATION, EventLog
 from towerline.features import Histories
-from towerline.metrics import FIRST_VISIT, NEXT_EVENT, Question, main_question
+from towerline.questions import FIRST_VISIT, NEXT_EVENT, Question, main_question
 from towerline.retrieval.choices import Choices, most_likely_weights
 from towerline.retrieval.scoring import Scoring, Terms, popular_weights, scoring_for
 
@@ -44,6 +44,7 @@ class _Validation(NamedTuple):
     wanted: sparse.csr_matrix
     exclude_seen: bool
     within_visit: bool
+    left_out: np.ndarray
 
     @classmethod
     def of(
@@ -69,6 +70,7 @@ class _Validation(NamedTuple):
             held_out.wanted,
             held_out.exclude_seen,
             question == NEXT_EVENT,
+            held_out.surging,
         )
 
 
@@ -148,10 +150,11 @@ def choose_terms(
     wanted: sparse.csr_matrix,
     exclude_seen: bool,
     within_visit: bool = False,
+    left_out: np.ndarray | None = None,
 ) -> Terms:
     """Fit all weights at once, and keep them unless a simpler ranking is clearly better."""
     choices = Choices.of(
-        scoring, user_vectors, item_vectors, histories, wanted, exclude_seen, within_visit
+        scoring, user_vectors, item_vectors, histories, wanted, exclude_seen, within_visit, left_out
     )
     start = scoring.terms
     popularity = {"towers": 0, "trend": popular_weights(start.span), "personal_only": False}

@@ -1,11 +1,12 @@
 """A query's fresh events, read as ingest would read their rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
 from towerline.conditions import meets_any
+from towerline.data.requests import read_category
 from towerline.errors import TowerlineError
 from towerline.features import Histories
 from towerline.names import spelling
@@ -47,11 +48,16 @@ def _weight(event: Event, schema: Schema) -> float:
     known = schema.event_weights
     if not known or event.type is None:
         return 1
-    if event.type not in known:
+    kind = event.type if event.type in known else _listed_type(event.type, known)
+    if kind is None:
         raise TowerlineError(
             f"history: unknown event type '{event.type}'; the schema has {', '.join(known)}"
         )
-    return known[event.type]
+    return known[kind]
+
+
+def _listed_type(written: str, known: Iterable[str]) -> str | None:
+    return next((kind for kind in known if read_category(kind) == read_category(written)), None)
 
 
 def _row_of(event: Event, schema: Schema) -> dict[str, object]:

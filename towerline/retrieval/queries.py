@@ -1,8 +1,7 @@
 """What is asked and what is answered, in the users' own ids."""
 
 import math
-import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -10,17 +9,19 @@ import numpy as np
 import pandas as pd
 from pydantic import BeforeValidator, Field
 
+from towerline.data.requests import read_id
 from towerline.errors import TowerlineError
 from towerline.strict import StrictModel
 
 
-def _whole_number_as_text(value: Any) -> Any:
-    # A float is left to be refused: it may already have lost digits.
-    is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    return str(value) if is_whole else value
+def _id_as_text(value: Any) -> Any:
+    try:
+        return value if isinstance(value, str) else read_id(value)
+    except TowerlineError as error:
+        raise ValueError(str(error)) from None
 
 
-Id = Annotated[str, BeforeValidator(_whole_number_as_text)]
+Id = Annotated[str, BeforeValidator(_id_as_text)]
 Ids = Annotated[tuple[Id, ...], Field(fail_fast=True)]
 Value = str | bool | int | float | Annotated[list[str | int | float], Field(fail_fast=True)] | None
 
@@ -86,5 +87,11 @@ def codes_of(index: pd.Index, ids: Sequence[str | None]) -> np.ndarray:
     return np.array([index.get_loc(one) if one in index else -1 for one in ids], np.intp)
 
 
-def requested_codes(index: pd.Index, ids: Sequence[str | None]) -> np.ndarray:
-    return codes_of(index, ids)
+def requested_codes(index: pd.Index, ids: Iterable[Any]) -> np.ndarray:
+    """`codes_of`, for ids in any spelling that a file may have, such as `7`, `7.0` or `" 7"`."""
+    given: Any = list(ids)
+    codes = codes_of(index, given)
+    for place in np.flatnonzero(codes < 0):
+        if not pd.isna(given[place]):
+            codes[place] = codes_of(index, [read_id(given[place], index)])[0]
+    return codes

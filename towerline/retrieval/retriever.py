@@ -96,14 +96,17 @@ class Retriever:
         lists = self.answer_similar(ids, k, Filter.checked(only, "filter"))
         return lists[0] if _is_one(item) else lists
 
+    def item_codes(self, items: Iterable[str | int]) -> np.ndarray:
+        """Positions in `item_ids`, with -1 for unknown items. Ids are read as in files."""
+        return requested_codes(self.item_ids, items)
+
     def answer_similar(self, items: Sequence[str], k: int, only: Filter) -> list[Recommendations]:
         """`similar`, for ids and a filter that are already checked."""
-        codes = requested_codes(self.item_ids, items)
-        return self._named(self.neighbours(codes, self._clipped(k), only))
+        return self._named(self.neighbours(self.item_codes(items), self._clipped(k), only))
 
     def rank(
         self,
-        users: Sequence[str],
+        users: Iterable[str | int],
         k: int,
         *,
         context: pd.DataFrame | None = None,
