@@ -36,7 +36,7 @@ def init(*arguments):
 def test_init_finds_the_schema_of_the_shop_and_says_what_to_run(shop, tmp_path):
     file = tmp_path / "schema.yaml"
     said = init("--events", shop.events, "--users", shop.users, "--items", shop.items, "-o", file)
-    changes = {"description": None, "dislike": ("event_type=return",)}
+    changes = {"description": None}
     assert Schema.load(file) == Schema.load(shop.schema).model_copy(update=changes)
     assert "dislike event_type=return" in said
     assert f"towerline run --schema {file} --events {shop.events} --users" in said

@@ -17,6 +17,11 @@ def bags(kind, fitted, asked, settings=SETTINGS):
     return [set(encoder.names_[row.indices]) for row in rows]
 
 
+def test_a_stored_vocabulary_keeps_its_truth_values_in_the_spelling_of_today():
+    encoder = TokenEncoder("category", SETTINGS).restore(["True", "x", "FALSE", "false"])
+    assert encoder.transform(pd.Series(["true", "false"])).indices.tolist() == [0, 3]
+
+
 def test_text_is_lower_cased_words_and_han_characters():
     assert bags("text", ["Crème brûlée, 2x!", "红茶"], ["BRÛLÉE 2X tart", "茶", None, ""]) == [
         {"brûlée", "2x"},

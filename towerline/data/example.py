@@ -27,6 +27,7 @@ SCHEMA = {
     "timestamp": "timestamp",
     "event_type": "event_type",
     "event_weights": {"view": 1, "cart": 2, "purchase": 4, "return": 0},
+    "dislike": ["event_type=return"],
 }
 _GOODS = {
     "Kitchen": ["Skillet", "Teapot", "Chef's Knife", "Mixing Bowl", "Pepper Mill"],

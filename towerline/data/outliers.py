@@ -24,7 +24,7 @@ def drop_stray_times(work: Workspace, notes: list[str]) -> int:
     if not len(found):
         return 0
     days, visits = (column.to_numpy() for column in found.columns)
-    first, last = _regular_days(days, visits)
+    first, last = regular_days(days, visits)
     dropped = work.delete(f"t < {first * DAY} OR t >= {(last + 1) * DAY}")
     if dropped:
         furthest = days[-1] if days[-1] > last else days[0]
@@ -35,7 +35,7 @@ def drop_stray_times(work: Workspace, notes: list[str]) -> int:
     return dropped
 
 
-def _regular_days(days: np.ndarray, visits: np.ndarray) -> tuple[int, int]:
+def regular_days(days: np.ndarray, visits: np.ndarray) -> tuple[int, int]:
     """The first and last day of the log proper, found by walking outwards from its core."""
     total = np.concatenate([[0], np.cumsum(visits)])
 

@@ -89,5 +89,5 @@ def _report(log: EventLog, settings: Settings) -> None:
     sizes = "{:,} training, {:,} validation and {:,} test events".format(*log.split.sizes)
     logger.info(f"split ({log.split.method}): {sizes}")
     if settings.seen is None:
-        repeats = log.before_test().profile.repeat_share
+        repeats = log.before_test().profile.deciding_repeats
         logger.info(f"seen items: {log.seen}, as {repeats:.0%} of the events are repeats")

@@ -15,7 +15,7 @@ import numpy as np
 
 from towerline.config.data import DataSettings
 from towerline.data.checking import Checked, check_inputs
-from towerline.data.outliers import STRAY, _regular_days
+from towerline.data.outliers import STRAY, regular_days
 from towerline.data.source import Source
 from towerline.data.times import DAY
 from towerline.data.warehouses import Selection, WarehouseError
@@ -97,11 +97,11 @@ def days_to_read(
     """
     if not len(days):
         return None
-    first, last = _regular_days(days, visits)
+    first, last = regular_days(days, visits)
     window_start = int(np.searchsorted(days, last - math.ceil(window_days)))
     margin = _MARGIN_DAYS
     while (start := window_start - margin) > 0 and days[start] >= first:
-        if _regular_days(days[start:], visits[start:]) == (days[start], last):
+        if regular_days(days[start:], visits[start:]) == (days[start], last):
             return int(days[start]), last
         margin *= 2
     return None

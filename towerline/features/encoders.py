@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from towerline.config.model import FeatureSettings
+from towerline.data.requests import TRUTH_VALUES
 from towerline.errors import TowerlineError
 from towerline.features.rows import FeatureRows
 
@@ -75,6 +76,10 @@ class TokenEncoder(TransformerMixin, BaseEstimator):
         return self.names_.tolist()
 
     def restore(self, state: list[str]) -> Self:
+        # A model of format 1 may hold `True`, which files and requests now give as `true`.
+        for word in set(TRUTH_VALUES).difference(state):
+            if spelled := next((token for token in state if token.lower() == word), None):
+                state = [word if token == spelled else token for token in state]
         self.names_ = pd.Index(state, dtype=str)
         return self
 
