@@ -15,8 +15,16 @@ from towerline.retrieval import Query, Retriever
 from towerline.schema import Schema
 
 
+def answerable(log):
+    """The test events, less those whose item the user had returned."""
+    events, returned = log.events(slices=[TEST]), log.before_test().dislikes()
+    marked = events.merge(returned, how="left", indicator=True)
+    assert (marked["_merge"] == "both").any()
+    return events[marked["_merge"] == "left_only"].reset_index(drop=True)
+
+
 def taken_by_user(log):
-    return log.events(slices=[TEST]).groupby(USER)[ITEM].agg(set)
+    return answerable(log).groupby(USER)[ITEM].agg(set)
 
 
 def test_figures_are_those_of_the_lists_that_serving_gives(shop):
@@ -37,8 +45,14 @@ def test_figures_are_those_of_the_lists_that_serving_gives(shop):
 
 def test_popularity_is_scored_on_the_same_users(shop):
     counts = shop.log.before_test().events().groupby(ITEM).size()
-    top = set(counts.sort_values(ascending=False, kind="stable").index[:10])
-    recall = np.mean([len(items & top) / len(items) for items in taken_by_user(shop.log)])
+    order = counts.sort_values(ascending=False, kind="stable").index
+    returned = shop.log.before_test().dislikes().groupby(USER)[ITEM].agg(list)
+    recall = np.mean(
+        [
+            len(items & set(order.drop(returned.get(user, []), errors="ignore")[:10])) / len(items)
+            for user, items in taken_by_user(shop.log).items()
+        ]
+    )
     assert list(shop.evaluation.baselines) == ["popular", "recent", "again", "follows"]
     assert shop.evaluation.baselines["popular"]["recall@10"] == pytest.approx(recall)
 
@@ -51,7 +65,7 @@ def test_the_slices_of_users_add_up_to_the_whole(shop):
 
 
 def test_context_figures_ask_once_for_each_test_event(shop):
-    events = shop.log.events(slices=[TEST])
+    events = answerable(shop.log)
     features = shop.log.users().set_index(USER).loc[events[USER]]
     ranking = shop.retriever.rank(events[USER], 10, context=events, features=features)
     hit = (ranking.items == shop.retriever.item_ids.get_indexer(events[ITEM])[:, None]).any(axis=1)

@@ -9,6 +9,7 @@ from towerline import Retriever, ingest
 from towerline.data import ITEM, TEST, USER
 from towerline.evaluation import decide, evaluate
 from towerline.retrieval import Query
+from towerline.retrieval.fitting import refreshed_terms
 from towerline.steps.soundness import fault_of_lists
 
 SCHEMA = planted.schema(timestamp="at")
@@ -46,6 +47,13 @@ def test_sessions_are_scored_by_the_lists_that_their_earlier_events_get(walked):
     assert (found.question, found.other.question) == ("next event", "next visit")
     assert found.metrics["recall@5"] == pytest.approx(np.mean(hits), abs=0.01)
     assert min(found.metrics["ndcg@10"], found.baselines["follows"]["ndcg@10"]) > 0.7
+
+
+def test_the_weights_that_are_served_are_fitted_on_the_newest_sessions_too(walked):
+    model, log = walked
+    served = refreshed_terms(model.terms, model.recommender, log)
+    assert served != model.terms
+    assert served.towers == pytest.approx(model.terms.towers, rel=0.2)
 
 
 def test_a_model_of_sessions_turned_to_noise_is_refused(walked):

@@ -72,7 +72,7 @@ def test_a_log_with_no_order_is_learnt_as_sets_and_context_lifts_recall():
     events = planted.grouped_events(users=500, items=120, each=12, groups=3)
     events["half"] = events["item"].astype(int) < 60
     found, _ = evaluated(planted.schema(context={"half": "category"}), events)
-    assert found.metrics["ndcg@10"] > 2 * found.baseline_headline
+    assert found.metrics["ndcg@10"] > 2 * found.baselines["popular"]["ndcg@10"]
     assert found.context.given["recall@10"] > 1.4 * found.context.without["recall@10"]
 
 

@@ -62,7 +62,12 @@ class HeldOut:
         seed: int,
         of_slice: int = VALIDATION,
     ) -> Self:
-        past, later = (extractor.transform(log, each) for each in (range(of_slice), [of_slice]))
+        # A slice that is newer than the extractor has sessions that it never saw.
+        user_ids = extractor.user_ids_.append(log.user_ids.difference(extractor.user_ids_))
+        past, later = (
+            Histories.from_log(log, user_ids, extractor.item_ids_, slices)
+            for slices in (range(of_slice), [of_slice])
+        )
         n_items, exclude_seen = len(extractor.item_ids_), log.seen == "exclude"
         # With neither events nor features, nothing could have told of an item.
         known = (past.item_counts(n_items) > 0) | bool(extractor.schema.item_features)
@@ -84,7 +89,7 @@ class HeldOut:
         if exclude_seen:
             wanted = wanted - wanted.multiply(histories.matrix(n_items) > 0)
         rows = np.flatnonzero(np.diff(wanted.indptr))
-        users = users[rows]
+        users = np.where(users < len(extractor.user_ids_), users, -1)[rows]
         queries = Queries(users, extractor.user_features_.take(users), histories.take(rows))
         return cls(past, queries, wanted[rows].sorted_indices(), exclude_seen, surging)
 
