@@ -1,6 +1,5 @@
 """The base of every model that users write by hand: schemas and settings."""
 
-import difflib
 import json
 import re
 from collections import Counter
@@ -9,8 +8,9 @@ from typing import Any, Self
 
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
+from pydantic._internal._model_construction import ModelMetaclass
 
-from towerline.errors import TowerlineError
+from towerline.errors import TowerlineError, hint
 
 _PLAIN = re.compile(r"true|false|[-+]?(0|[1-9]\d*|\d*\.\d*(e[-+]\d+)?)", re.IGNORECASE)
 _PASSWORD = re.compile(
@@ -25,8 +25,22 @@ def without_passwords(text: str) -> str:
     return _PASSWORD.sub(r"\1\2***", text)
 
 
-class StrictModel(BaseModel):
-    """Immutable, and refuses unknown keys by naming the nearest known one."""
+class InvalidError(TowerlineError, ValueError):
+    """A model was given wrong values."""
+
+
+class _Checked(ModelMetaclass):
+    """Makes `Model(...)` fail as `Model.checked` does. Pydantic would call an `__init__` itself."""
+
+    def __call__(cls, *arguments: Any, **values: Any) -> Any:
+        try:
+            return super().__call__(*arguments, **values)
+        except ValidationError as error:
+            raise _invalid(error, cls.__name__) from None
+
+
+class StrictModel(BaseModel, metaclass=_Checked):
+    """Immutable, and refuses unknown keys by name."""
 
     model_config = ConfigDict(
         extra="forbid",
@@ -41,9 +55,8 @@ class StrictModel(BaseModel):
     def _refuse_unknown_keys(cls, values: Any) -> Any:
         for key in values if isinstance(values, dict) else ():
             if key not in cls.model_fields:
-                nearest = difflib.get_close_matches(str(key), cls.model_fields, n=1, cutoff=0)
                 shown = without_passwords(str(key))
-                raise ValueError(f"unknown key '{shown}'; the nearest is '{nearest[0]}'")
+                raise ValueError(f"unknown key '{shown}'; {hint(str(key), cls.model_fields)}")
         return values
 
     @field_validator("*", mode="wrap")
@@ -60,8 +73,11 @@ class StrictModel(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            faults = "; ".join(_describe(fault) for fault in error.errors())
-            raise TowerlineError(f"{source}: {faults}") from None
+            raise _invalid(error, source) from None
+
+
+def _invalid(error: ValidationError, source: str) -> InvalidError:
+    return InvalidError(f"{source}: {'; '.join(_describe(fault) for fault in error.errors())}")
 
 
 def _describe(fault: Any) -> str:

@@ -29,6 +29,13 @@ def listed(root, *words):
     return json.loads(towerline(root, *words, "--json").stdout)
 
 
+def test_each_of_several_users_is_answered_and_root_stands_for_model(root, retriever):
+    words = ["recommend", "--root", str(root), "--user", "u20", "--user", "u21", "--json"]
+    lines = CliRunner().invoke(app, words).stdout.splitlines()
+    wanted = retriever.recommend(["u20", "u21"])
+    assert [json.loads(line)["items"] for line in lines] == [one.items for one in wanted]
+
+
 @pytest.mark.parametrize(
     ("words", "query", "options"),
     [

@@ -2,10 +2,12 @@ import json
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
+from threadpoolctl import threadpool_info
 
 from tests.retrieval.shop import (
     GARDEN,
@@ -224,6 +226,35 @@ def test_a_root_and_a_version_folder_load_too(shop, retriever, tmp_path):
     root = shop.publish(tmp_path / "root", "v1")
     for place in (root, root / "versions/v1"):
         assert Retriever.load(place).recommend("u20") == retriever.recommend("u20")
+
+
+def test_a_roots_checksums_are_verified(shop, tmp_path):
+    root = shop.publish(tmp_path / "root", "v1")
+    with (root / "versions/v1/serving/users/vectors.npy").open("r+b") as file:
+        file.seek(1_000)
+        file.write(b"flip")
+    with pytest.raises(TowerlineError, match="wrong checksum"):
+        Retriever.load(root)
+
+
+def test_a_call_in_the_wrong_form_says_what_to_call(shop, retriever):
+    from towerline import FeatureExtractor, Recommender, Schema
+
+    with pytest.raises(TowerlineError, match=r"towerline\.ingest"):
+        FeatureExtractor(SCHEMA).fit(event_table())
+    with pytest.raises(TowerlineError, match=r"train\(log\)"):
+        Recommender(retriever.recommender.extractor).fit(shop.log)
+    with pytest.raises(TowerlineError, match=r"^Schema: user: exactly one column"):
+        Schema(user={}, item={"item": "id"})
+    with pytest.raises(TowerlineError, match="'sku'; the known ones are item, type, values"):
+        Event(sku="7")
+
+
+def test_large_batches_at_once_leave_the_threads_of_numpy_as_they_were(retriever):
+    before = threadpool_info()
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda _: retriever.rank(USERS, 10), range(64)))
+    assert threadpool_info() == before
 
 
 def test_missing_newer_and_damaged_models_are_refused(shop, tmp_path):

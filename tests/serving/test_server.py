@@ -1,6 +1,8 @@
 import dataclasses
+import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -59,6 +61,38 @@ def metric(client, name, **labels):
 def client(shop, tmp_path_factory):
     with serving(shop.publish(tmp_path_factory.mktemp("served") / "root", "v1")) as client:
         yield client
+
+
+def test_overload_is_refused_and_batches_stop_when_their_callers_hang_up(
+    shop, tmp_path, monkeypatch
+):
+    answer, proceed, answered = Retriever.answer, threading.Event(), []
+
+    def held_up(retriever, queries, *rest):
+        if len(queries) > 1:
+            answered.append(len(queries))
+            proceed.wait(60)
+        return answer(retriever, queries, *rest)
+
+    body = json.dumps({"instances": ["u20"] * 1_000})
+    head = f"POST /predict HTTP/1.1\r\nHost: here\r\nContent-Length: {len(body)}\r\n\r\n"
+    with serving(shop.publish(tmp_path / "root", "v1")) as client:
+        monkeypatch.setattr(Retriever, "answer", held_up)
+        address = client.base_url.host, client.base_url.port
+        callers = [socket.create_connection(address) for _ in range(45)]
+        for caller in callers:
+            caller.sendall((head + body).encode())
+        wait_until(lambda: metric(client, "towerline_request_seconds_count", status="503") == 40)
+        assert client.get("/health").status_code == 200
+        assert client.post("/recommend", json={"user": "u20"}).status_code == 200
+        for caller in callers:
+            caller.close()
+        client.get("/health")
+        proceed.set()
+        wait_until(lambda: metric(client, "towerline_request_seconds_count", status="499") == 5)
+        assert sum(answered) <= 500
+        lists = client.post("/predict", json={"instances": USERS}).json()["predictions"]
+        assert lists == [dataclasses.asdict(one) for one in shop.retriever.recommend(USERS)]
 
 
 @pytest.mark.parametrize(

@@ -31,10 +31,9 @@ _SHOWN_COLUMNS = 2
 
 
 def open_model(location: str) -> "Retriever":
-    from towerline.registry import resolve_model
     from towerline.retrieval import Retriever
 
-    return Retriever.load(resolve_model(location))
+    return Retriever.load(location)
 
 
 def filter_values(

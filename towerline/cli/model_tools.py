@@ -7,22 +7,14 @@ from typing import Annotated
 from typer import Option
 
 from towerline.cli.lists import open_model
-from towerline.cli.options import DEFAULT_ROOT, out
+from towerline.cli.options import DEFAULT_ROOT, Model, out
 from towerline.errors import TowerlineError
 from towerline.registry import fetch_input, locate_model
-
-# The other `models` commands say --root, and the commands that read a model say --model.
-RootOrVersion = Annotated[
-    str,
-    Option(
-        "--model", "--root", metavar="PATH", help="A root (its live version) or a version's folder."
-    ),
-]
 
 
 def add_items(
     items: Annotated[str, Option(metavar="PATH", help="A table with the schema's item columns.")],
-    model: RootOrVersion = DEFAULT_ROOT,
+    model: Model = DEFAULT_ROOT,
 ) -> None:
     """Make a new version that also recommends these items, by their features, with no training."""
     from towerline.retrieval import Retriever
@@ -43,7 +35,7 @@ def add_items(
 
 def export(
     output: Annotated[Path, Option("--output", "-o", help="A new or empty folder.")],
-    model: RootOrVersion = DEFAULT_ROOT,
+    model: Model = DEFAULT_ROOT,
 ) -> None:
     """Write the query tower as a SavedModel, and the vectors as Parquet and for Vector Search."""
     from towerline.retrieval.export import CAVEAT, export_model

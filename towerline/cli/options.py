@@ -32,7 +32,10 @@ Root = Annotated[
     str, Option("--root", metavar="PATH", help="The folder or bucket prefix of models and runs.")
 ]
 Model = Annotated[
-    str, Option("--model", metavar="PATH", help="A root (its live version) or a version's folder.")
+    str,
+    Option(
+        "--model", "--root", metavar="PATH", help="A root (its live version) or a version's folder."
+    ),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print the result to stdout as JSON.")]
 PipelineFile = Annotated[

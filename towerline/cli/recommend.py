@@ -1,4 +1,4 @@
-"""`towerline recommend`: a list for one user, or a file of lists for all."""
+"""`towerline recommend`: lists for some users, or a file of lists for all."""
 
 import csv
 import json
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Option
 
 from towerline.cli.lists import Allow, Deny, K, Where, filter_values, open_model, show
-from towerline.cli.options import DEFAULT_ROOT, AsJson, Model, err
+from towerline.cli.options import DEFAULT_ROOT, AsJson, Model, err, out
 from towerline.errors import TowerlineError
 
 if TYPE_CHECKING:
@@ -20,7 +20,9 @@ Pairs = list[str] | None
 
 def recommend(
     model: Model = DEFAULT_ROOT,
-    user: Annotated[str | None, Option(metavar="ID", help="The user to recommend to.")] = None,
+    users: Annotated[
+        list[str] | None, Option("--user", metavar="ID", help="A user to recommend to. Repeatable.")
+    ] = None,
     history: Annotated[
         str | None,
         Option(metavar="A,B", help="Item ids, oldest first: fresh events, or an anonymous visit."),
@@ -46,14 +48,13 @@ def recommend(
     as_json: AsJson = False,
 ) -> None:
     """Recommend items to a user, to an anonymous history, or to all users."""
-    if all_users and (user is not None or history is not None or feature):
+    if all_users and (users or history is not None or feature):
         raise TowerlineError("--all-users cannot be given with --user, --history or --feature")
-    if not (all_users or user is not None or history is not None or feature or context):
+    if not (all_users or users or history is not None or feature or context):
         raise TowerlineError("say whom the list is for: --user ID, --history A,B or --all-users")
     if all_users and as_json and not output:
         raise TowerlineError("--all-users with --json needs --output; a .jsonl file holds JSON")
     asked = {
-        "user": user,
         "features": _as_mapping(feature, "--feature"),
         "context": _as_mapping(context, "--context"),
     }
@@ -66,13 +67,18 @@ def recommend(
     if all_users:
         _for_all(retriever, k, only, query.context, output, as_json)
         return
-    [result] = retriever.answer([query], k, only)
-    if not result.personal:
-        err.print("The model knows nothing of this user, so this is the fallback: popular items.")
+    whom: list[str | None] = [*users] if users else [None]
+    results = retriever.answer([query.model_copy(update={"user": user}) for user in whom], k, only)
     if output:
-        bulk.write_blocks([bulk.as_rows([user], [result])], output)
-    if as_json or not output:
-        show(retriever, result, as_json)
+        bulk.write_blocks([bulk.as_rows(whom, results)], output)
+    for user, result in zip(whom, results, strict=True):
+        name = repr(user) if len(whom) > 1 else "this user"
+        if not result.personal:
+            err.print(f"The model knows nothing of {name}, so this is the fallback: popular items.")
+        if len(whom) > 1 and not (as_json or output):
+            out.print(f"User {name}")
+        if as_json or not output:
+            show(retriever, result, as_json)
 
 
 def _for_all(

@@ -15,6 +15,8 @@ def serve(
     model: Annotated[
         str,
         Option(
+            "--model",
+            "--root",
             metavar="PATH",
             envvar=["AIP_STORAGE_URI", "STORAGE_URI"],
             help="A root, whose live version is followed, or a version's folder.",

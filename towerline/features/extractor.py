@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from towerline.config.model import FeatureSettings
 from towerline.data import ITEM, USER, EventLog
+from towerline.errors import TowerlineError
 from towerline.features.dataset import TfDatasetGenerator
 from towerline.features.encoders import FeatureEncoder
 from towerline.features.histories import Histories
@@ -59,6 +60,11 @@ class FeatureExtractor(TfDatasetGenerator, TransformerMixin, BaseEstimator):
         self.settings = settings
 
     def fit(self, log: EventLog, y: None = None) -> Self:
+        if not isinstance(log, EventLog):
+            raise TowerlineError(
+                f"FeatureExtractor.fit takes a log, not a {type(log).__name__}: call "
+                "towerline.ingest(schema, events) first"
+            )
         self.encoders_ = self._new_encoders()
         tables = {"user": log.users(), "item": log.items(), "context": self._some_contexts(log)}
         self.user_ids_, self.item_ids_ = _index(log.user_ids), _index(log.item_ids)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 import tensorflow_recommenders as tfrs
 
@@ -52,6 +53,15 @@ class Recommender(tfrs.models.Model):
         """
         self.record = lessons.learn(self, log, start_from, checkpoint)
         return self
+
+    def fit(self, x: Any = None, *arguments: Any, **options: Any) -> Any:
+        """Keras's own loop, on `make_dataset`. `train` is the usual way."""
+        if not self.built or isinstance(x, EventLog | pd.DataFrame):
+            raise TowerlineError(
+                "call train(log) to train a Recommender; Keras's fit goes on from there, on the "
+                "extractor's make_dataset(log)"
+            )
+        return super().fit(x, *arguments, **options)
 
     def refresh(
         self, extractor: FeatureExtractor, log: EventLog, checkpoint: Checkpoint | None = None

@@ -1,6 +1,5 @@
 """Which items a list may hold."""
 
-import difflib
 import functools
 from collections.abc import Callable, Mapping
 from typing import Literal
@@ -10,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from towerline.conditions import Condition, Conditions
-from towerline.errors import TowerlineError
+from towerline.errors import TowerlineError, hint
 from towerline.retrieval.queries import Ids, requested_codes
 from towerline.strict import StrictModel
 
@@ -66,8 +65,7 @@ class Masks:
     def _checked_type(self, condition: Condition) -> str:
         name = condition.column
         if name not in self._types:
-            nearest = difflib.get_close_matches(name, self._types, n=1, cutoff=0)[0]
-            raise TowerlineError(f"no item column '{name}'; the nearest is '{nearest}'")
+            raise TowerlineError(f"no item column '{name}'; {hint(name, self._types)}")
         kind = self._types[name]
         if kind == "vector":
             raise TowerlineError(f"'{name}' is a vector, which no condition can test")

@@ -1,6 +1,5 @@
 """A model folder. Each part is read when it is first needed."""
 
-import json
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
@@ -142,7 +141,12 @@ class Parts:
 
     @classmethod
     def load(cls, folder: Path) -> "Parts":
-        folder = _model_folder(folder).resolve()
+        if not (folder / MANIFEST).is_file():
+            raise TowerlineError(
+                f"{folder}: no model there; give a root with a live version, a version or a model "
+                "folder"
+            )
+        folder = folder.resolve()
         return cls(_read_manifest(folder), folder)
 
     def save(self, folder: Path) -> None:
@@ -214,18 +218,6 @@ def as_table(frame: pd.DataFrame, key: str, columns: Mapping[str, str]) -> pa.Ta
             name: pa.array(frame[name], types.get(kind, text), from_pandas=True)
             for name, kind in {key: "id", **columns}.items()
         }
-    )
-
-
-def _model_folder(folder: Path) -> Path:
-    if (pointer := folder / "live.json").is_file():
-        with _as_damage(pointer):
-            folder = folder / "versions" / json.loads(pointer.read_bytes())["version"]
-    for place in (folder, folder / "serving"):
-        if (place / MANIFEST).is_file():
-            return place
-    raise TowerlineError(
-        f"{folder}: no model there; give a root with a live version, a version or a model folder"
     )
 
 

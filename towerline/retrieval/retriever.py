@@ -15,7 +15,7 @@ from towerline.features import Histories
 from towerline.retrieval import building
 from towerline.retrieval.filters import Filter
 from towerline.retrieval.index import IndexReport
-from towerline.retrieval.parts import Parts
+from towerline.retrieval.parts import MANIFEST, Parts
 from towerline.retrieval.queries import Event, Query, Recommendations, requested_codes
 from towerline.retrieval.ranker import Ranker
 from towerline.retrieval.ranking import Ranking
@@ -53,7 +53,14 @@ class Retriever:
 
     @classmethod
     def load(cls, folder: Path | str) -> "Retriever":
-        """Open a model folder, a version's folder or a local root, which gives its live version."""
+        """Open a model folder, a version's folder or a root, which gives its live version.
+
+        A version's checksums are verified, and it may lie in a bucket.
+        """
+        if not Path(folder, MANIFEST).is_file():
+            from towerline.registry import resolve_model
+
+            folder = resolve_model(folder)
         return cls(Parts.load(Path(folder)))
 
     def save(self, folder: Path | str) -> None:

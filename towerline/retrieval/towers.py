@@ -1,6 +1,5 @@
 """Runs the recommender's towers for a Retriever. Only this part of it needs TensorFlow."""
 
-import difflib
 import json
 from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from towerline.errors import TowerlineError
+from towerline.errors import TowerlineError, hint
 from towerline.features import FeatureRows, Histories, Queries, ragged
 from towerline.retrieval.own_items import OwnItems
 from towerline.retrieval.parts import Parts
@@ -151,9 +150,7 @@ def checked_row(
 ) -> pd.DataFrame | None:
     """A request's `field` as a frame of one row, or None if it holds no value."""
     for name in values.keys() - columns.keys():
-        nearest = difflib.get_close_matches(name, columns, n=1, cutoff=0)
-        hint = f"the nearest is '{nearest[0]}'" if nearest else "the schema has none"
-        raise TowerlineError(f"{field}: no {section} column '{name}'; {hint}")
+        raise TowerlineError(f"{field}: no {section} column '{name}'; {hint(name, columns)}")
     row = {name: [value] for name, value in values.items() if value not in (None, "", [])}
     for name, [value] in row.items():
         if columns[name] == "number":

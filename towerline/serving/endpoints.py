@@ -3,10 +3,10 @@
 import hmac
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from fastapi import HTTPException, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
@@ -16,15 +16,18 @@ from towerline.retrieval import Recommendations, Retriever
 from towerline.serving import messages
 from towerline.serving.live import LiveModel, Loaded
 from towerline.serving.monitor import Monitor
+from towerline.serving.workers import Workers
 
 Body = TypeVar("Body", bound=BaseModel)
 _LONGEST_MESSAGE = 300
 _LONGEST_QUICK_LIST = 100
+_INSTANCES_PER_TURN = 50
 
 
 class Endpoints:
     def __init__(self, model: LiveModel, monitor: Monitor, token: str | None) -> None:
         self._model, self._monitor, self._token = model, monitor, token
+        self._workers = Workers()
 
     async def recommend(self, request: Request) -> Response:
         """A list for a known user, with or without fresh events, or for an anonymous one."""
@@ -68,7 +71,9 @@ class Endpoints:
                 if _is_quick(body):
                     lists = answer(loaded.retriever, body)
                 else:
-                    lists = await run_in_threadpool(answer, loaded.retriever, body)
+                    jobs = [partial(answer, loaded.retriever, part) for part in _parts(body)]
+                    size = len(getattr(body, "instances", [body]))
+                    lists = await self._workers.run(jobs, size, request)
             except TowerlineError as error:
                 raise HTTPException(422, _brief(str(error))) from None
             for one in lists:
@@ -101,6 +106,15 @@ def _predict(retriever: Retriever, body: messages.PredictRequest) -> list[Recomm
     for_users = iter(retriever.answer(queries, only.k, only) if queries else [])
     for_items = iter(retriever.answer_similar(items, only.k, only) if items else [])
     return [next(for_users if one.item is None else for_items) for one in body.instances]
+
+
+def _parts(body: Body) -> list[Body]:
+    """A batch in parts, between which other requests get a turn."""
+    if not isinstance(body, messages.PredictRequest):
+        return [body]
+    starts = range(0, len(body.instances), _INSTANCES_PER_TURN)
+    parts = (body.instances[start : start + _INSTANCES_PER_TURN] for start in starts)
+    return [body.model_copy(update={"instances": part}) for part in parts]
 
 
 def _is_quick(body: BaseModel) -> bool:
