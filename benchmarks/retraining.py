@@ -22,10 +22,10 @@ import pandas as pd
 from tabulate import tabulate
 
 from towerline.config import Settings
-from towerline.evaluation.history import read_record
-from towerline.evaluation.record import RunRecord
 from towerline.platforms.dag import Request
 from towerline.registry import Registry
+from towerline.runs.record import RunRecord
+from towerline.runs.store import read_record
 from towerline.schema import Schema
 
 COLD_STEPS = {

@@ -13,9 +13,10 @@ import pytest
 
 from tests.buckets import moto_bucket
 from tests.steps.running import SCHEMA, last_record, shop_events
-from towerline.registry import Registry, open_storage, resolve_model
+from towerline.registry import Registry, resolve_model
 from towerline.retrieval import Retriever
 from towerline.steps import TITLES
+from towerline.storage import open_storage
 
 SETTINGS = {
     "seed": 2**53 + 1,

@@ -22,9 +22,9 @@ from tabulate import tabulate
 from benchmarks.quarter.runs import run_command, run_steps
 from benchmarks.quarter.world import BROKEN, DAYS, World
 from towerline import Retriever
-from towerline.evaluation.history import read_records
 from towerline.metrics import ranking_metrics
 from towerline.registry import Registry
+from towerline.runs.store import read_records
 
 
 def ndcg(model: Retriever, events: pd.DataFrame) -> float:

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from tests.data.logs import frame, schema
 from towerline.data import ingest
-from towerline.data.requests import read_category, read_id
-from towerline.data.values import staged_column
+from towerline.data.columns.scalars import read_category, read_id
+from towerline.data.columns.types import staged_column
 from towerline.errors import TowerlineError
 
 WHOLE = st.integers(-(2**53) + 1, 2**53 - 1)

@@ -5,7 +5,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.data.logs import assert_same, frame, schema
-from towerline.data import ITEM, ingest, read_items, source, typed_table, values
+from towerline.data import ITEM, ingest, read_items, source, typed_table
+from towerline.data.columns import types, values
 from towerline.errors import TowerlineError
 
 
@@ -91,7 +92,7 @@ def test_columns_too_large_for_32_bit_offsets_give_the_same_log(monkeypatch):
     events = frame(rows, "image", "title")
     log, items = ingest(columns, events, items=events), read_items(columns, events)
     monkeypatch.setattr(values, "_LARGE_BYTES", 500)
-    for module in (values, source):
+    for module in (types, source):
         monkeypatch.setattr(module, "CHUNK_ROWS", 2)
     large = ingest(columns, events, items=events)
     assert_same(large, log)

@@ -5,8 +5,9 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 
 from towerline.config import Settings
-from towerline.evaluation import Evaluation, RunRecord, decide
+from towerline.evaluation import Evaluation, decide
 from towerline.evaluation.intervals import difference, estimate
+from towerline.runs.record import RunRecord
 
 MEASURES = ("ndcg@10", "recall@10", "mrr@10", "hit_rate@10")
 

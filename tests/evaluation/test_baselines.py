@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from towerline.data import ITEM, TIME
+from towerline.dates import DAY
 from towerline.evaluation.baselines import baseline_lists, count_covisits
-from towerline.evaluation.holdout import DAY, ROW, Holdout
+from towerline.evaluation.holdout import ROW, Holdout
 from towerline.features import Histories
 
 

@@ -4,8 +4,8 @@ import pytest
 from tests.evaluation.made_up import evaluation_of, hits
 from towerline.config import Settings
 from towerline.evaluation import Evaluation, decide
-from towerline.evaluation.record import Check
 from towerline.evaluation.results import Lift
+from towerline.evaluation.verdict import Check
 
 GOOD, EQUAL, FAIR, POOR = hits(0.3), hits(0.3, seed=1), hits(0.2, seed=2), hits(0.05, seed=3)
 RECORD = evaluation_of(GOOD, popular=POOR)

@@ -4,7 +4,8 @@ import pytest
 
 from towerline.config import Settings
 from towerline.data import ingest
-from towerline.evaluation.holdout import DAY, PAST, Holdout
+from towerline.dates import DAY
+from towerline.evaluation.holdout import PAST, Holdout
 from towerline.evaluation.slices import exposure, slice_figures
 from towerline.features import Histories
 from towerline.questions import NEXT_EVENT, NEXT_VISIT

@@ -10,8 +10,9 @@ from tests.evaluation.conftest import trained_on
 from tests.evaluation.made_up import record_of
 from towerline.config import Settings
 from towerline.data import ITEM, TEST, USER, ingest
-from towerline.evaluation import Evaluation, evaluate, logged_metrics, markdown_summary
+from towerline.evaluation import Evaluation, evaluate
 from towerline.retrieval import Query, Retriever
+from towerline.runs.report.markdown import logged_metrics, markdown_summary
 from towerline.schema import Schema
 
 

@@ -8,9 +8,9 @@ from tests import planted
 from towerline import Retriever, ingest
 from towerline.data import ITEM, TEST, USER
 from towerline.evaluation import decide, evaluate
+from towerline.evaluation.refresh_checks import fault_of_lists
 from towerline.retrieval import Query
 from towerline.retrieval.fitting import refreshed_terms
-from towerline.steps.soundness import fault_of_lists
 
 SCHEMA = planted.schema(timestamp="at")
 SETTINGS = planted.settings(seen="exclude")

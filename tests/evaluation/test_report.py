@@ -9,8 +9,9 @@ from playwright.sync_api import sync_playwright
 
 from tests.evaluation.conftest import SCRIPT
 from tests.evaluation.made_up import evaluation_of, hits, record_of
-from towerline.evaluation import Evaluation, html_report, index_page
-from towerline.evaluation.charts import line_chart
+from towerline.evaluation import Evaluation
+from towerline.runs.report.charts import line_chart
+from towerline.runs.report.html import html_report, index_page
 
 QUIET = [
     "--disable-gpu",

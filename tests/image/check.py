@@ -26,8 +26,9 @@ from kfp.local.subprocess_task_handler import SubprocessTaskHandler
 from tests.buckets import emulated_gcs_bucket
 from towerline.data.example import write_example
 from towerline.platforms.local import execute
-from towerline.registry import Registry, open_storage
+from towerline.registry import Registry
 from towerline.steps import TITLES
+from towerline.storage import open_storage
 
 IMAGE, BASE = "localhost/towerline-check", "localhost/towerline-base"
 CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"

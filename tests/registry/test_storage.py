@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from towerline.errors import TowerlineError
-from towerline.registry import fetch_input, open_storage
+from towerline.storage import fetch_input, open_storage
 
 
 def test_files_round_trip_and_absent_ones_are_none(root, tmp_path):

@@ -7,8 +7,8 @@ from importlib import import_module
 import numpy as np
 import pandas as pd
 
-from towerline.evaluation.history import read_records
 from towerline.registry import Registry
+from towerline.runs.store import read_records
 
 SCHEMA = {"user": {"user_id": "id"}, "item": {"item_id": "id"}, "timestamp": "at"}
 

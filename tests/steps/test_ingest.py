@@ -13,7 +13,7 @@ from towerline.config import Settings
 from towerline.platforms.dag import Request
 from towerline.registry import Registry
 from towerline.schema import Schema
-from towerline.steps.plan import Plan, code_version
+from towerline.steps.plan import RunPlan, code_version
 
 
 class Shop:
@@ -29,7 +29,7 @@ class Shop:
         self.changed = run_ingest(
             self.folder / run_id, self.root, self.folder / "events.csv", run_id=run_id, **settings
         )
-        return Plan.load(self.folder / run_id / "plan")
+        return RunPlan.load(self.folder / run_id / "plan")
 
     def publish(self, plan):
         record = self.root / "runs" / plan.run_id / "record.json"
@@ -164,7 +164,7 @@ def test_the_example_never_replaces_a_real_model(shop):
 def test_the_examples_model_sets_no_bar_for_real_data(tmp_path):
     shop = Shop(tmp_path)
     run_step("ingest", tmp_path, root=str(shop.root), run_id="example")
-    shop.publish(Plan.load(tmp_path / "plan"))
+    shop.publish(RunPlan.load(tmp_path / "plan"))
     assert shop.ingest(shop_events(3)).live is None
 
 
@@ -176,7 +176,7 @@ def test_settings_and_schema_survive_the_pipeline_parameters(tmp_path):
 
     run_step("ingest", tmp_path, **request.parameters())
 
-    plan = Plan.load(tmp_path / "plan")
+    plan = RunPlan.load(tmp_path / "plan")
     assert plan.settings == settings
     assert Schema.model_validate(plan.lineage.data_schema) == schema
 

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from tests.steps.running import last_record
-from towerline.steps.run import step
+from towerline.steps.context import step
 
 
 def test_an_unexpected_error_is_logged_whole_and_recorded_in_one_line(tmp_path, capsys):

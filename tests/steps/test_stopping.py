@@ -12,7 +12,7 @@ import pytest
 from tests.registry.publishing import publish
 from tests.steps.running import SCHEMA, last_record, run_ingest, shop_events
 from towerline.registry import Registry
-from towerline.registry.storage import LocalStorage
+from towerline.storage.base import LocalStorage
 
 
 def wait_for(condition):

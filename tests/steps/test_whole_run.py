@@ -11,10 +11,11 @@ import pytest
 
 from tests.buckets import emulated_gcs_bucket
 from tests.steps.running import last_record, run_ingest, run_step, shop_events
-from towerline.registry import Registry, open_storage, resolve_model
-from towerline.registry.gcs import GoogleStorage
+from towerline.registry import Registry, resolve_model
 from towerline.retrieval import Retriever
-from towerline.steps.plan import Plan
+from towerline.steps.plan import RunPlan
+from towerline.storage import open_storage
+from towerline.storage.gcs import GoogleStorage
 
 SETTINGS = {
     "model": {"embedding_dim": 16, "history_length": 8},
@@ -60,7 +61,7 @@ def run(tmp_path_factory):
 
 def copy_of(run, folder):
     """The same run under a local root, and a plan for it."""
-    plan = Plan.load(run.folder / "plan").model_copy(update={"root": str(folder / "root")})
+    plan = RunPlan.load(run.folder / "plan").model_copy(update={"root": str(folder / "root")})
     plan.save(folder / "plan")
     record = Registry(run.root).read_run(plan.run_id)
     Registry(plan.root).write_run(plan.run_id, "record.json", record)

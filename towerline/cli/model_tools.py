@@ -9,7 +9,8 @@ from typer import Option
 from towerline.cli.lists import open_model
 from towerline.cli.options import DEFAULT_ROOT, Model, out
 from towerline.errors import TowerlineError
-from towerline.registry import fetch_input, locate_model
+from towerline.registry import locate_model
+from towerline.storage import fetch_input
 
 
 def add_items(

@@ -14,11 +14,12 @@ from towerline.cli.options import DEFAULT_ROOT, err, load_request, out
 from towerline.config import Settings
 from towerline.errors import TowerlineError
 from towerline.platforms.dag import Request, load_pipeline
-from towerline.registry import Registry, is_remote, new_id
+from towerline.registry import Registry, new_id
 from towerline.steps import REFUSED
+from towerline.storage import is_remote
 
 if TYPE_CHECKING:
-    from towerline.evaluation.record import RunRecord
+    from towerline.runs.record import RunRecord
 
 
 class Seen(StrEnum):
@@ -65,14 +66,14 @@ def _execute(request: Request, file: Path | None, registry: Registry) -> tuple["
     """Run the DAG. Returns its record, and the cause if a step failed."""
     from towerline.cli.progress import StepDisplay
     from towerline.platforms import local
-    from towerline.registry.liveness import leading
+    from towerline.runs.liveness import leading
+    from towerline.steps.context import STOPPED, StepContext
     from towerline.steps.leftovers import ARTIFACTS
-    from towerline.steps.run import STOPPED, Run
 
     pipeline = load_pipeline(file=file)
     folder = f"runs/{request.run_id}"
     # The first write finds a root that cannot be used, before any work is done.
-    Run(request.root, request.run_id).update()
+    StepContext(request.root, request.run_id).update()
     # Artifacts can be large, and the system's temporary folder is often small.
     beside_root = None if is_remote(request.root) else Path(registry.storage.uri(folder))
     with (
@@ -98,7 +99,7 @@ def _execute(request: Request, file: Path | None, registry: Registry) -> tuple["
             for log_file in [] if beside_root else logs.iterdir():
                 registry.storage.upload(log_file, f"{folder}/logs/{log_file.name}")
         if succeeded:
-            return Run(request.root, request.run_id).record, ""
+            return StepContext(request.root, request.run_id).record, ""
         cause = STOPPED if stopped.is_set() else display.cause
         record = _ended(request, display.step, cause)
     if record.outcome == "refused":
@@ -109,9 +110,9 @@ def _execute(request: Request, file: Path | None, registry: Registry) -> tuple["
 
 def _ended(request: Request, step: str, cause: str) -> "RunRecord":
     """The record of a run that stopped. A step that was killed could not close it."""
-    from towerline.steps.run import Run
+    from towerline.steps.context import StepContext
 
-    stopped = Run(request.root, request.run_id)
+    stopped = StepContext(request.root, request.run_id)
     if stopped.record.outcome == "running":
         stopped.begin(step)
         stopped.end("failed", cause)
@@ -151,7 +152,7 @@ def _result(registry: Registry, record: "RunRecord", shown: "RunRecord") -> dict
 def _print_closing(
     registry: Registry, record: "RunRecord", shown: "RunRecord", as_json: bool
 ) -> None:
-    from towerline.evaluation import figures_table
+    from towerline.runs.report.markdown import figures_table
 
     console, uri = err if as_json else out, registry.storage.uri
     if shown.evaluation and shown.evaluation.metrics:

@@ -9,12 +9,13 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from towerline.cli.options import DEFAULT_ROOT, AsJson, Root, out
+from towerline.dates import moment
 from towerline.errors import TowerlineError
-from towerline.evaluation import wording
-from towerline.evaluation.history import read_record, read_records, write_index
-from towerline.evaluation.record import RunRecord
-from towerline.evaluation.summary import figures_table, logged_metrics
 from towerline.registry import Registry
+from towerline.runs.record import RunRecord
+from towerline.runs.report import wording
+from towerline.runs.report.markdown import figures_table, logged_metrics
+from towerline.runs.store import read_record, read_records, write_index
 
 app = typer.Typer(help="List, show and compare runs.", no_args_is_help=True)
 
@@ -63,7 +64,7 @@ def show(
         out.print(figures_table(record.evaluation))
     steps = (f"{step} {wording.duration(seconds)}" for step, seconds in record.seconds.items())
     facts = {
-        "Started": wording.moment(record.started),
+        "Started": moment(record.started),
         "Events": record.source,
         "Steps": ", ".join(steps),
         "Report": record.evaluation and registry.storage.uri(f"runs/{record.id}/report.html"),

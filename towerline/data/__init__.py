@@ -6,11 +6,11 @@ from towerline.lazy import lazy_names
 from towerline.schema import ITEM, SLICE, TIME, USER, WEIGHT
 
 if TYPE_CHECKING:
+    from towerline.data.columns.types import typed_table
     from towerline.data.log import EventLog
     from towerline.data.preparing import ingest, read_items
     from towerline.data.profile import Change, Profile, drift
     from towerline.data.split import TEST, TRAIN, VALIDATION, Split
-    from towerline.data.values import typed_table
 
 __all__ = [
     "ITEM",
@@ -34,7 +34,7 @@ __all__ = [
 # A request reads its ids with this package, and must not wait for DuckDB's import.
 _HOMES = {
     "EventLog": "log",
-    "typed_table": "values",
+    "typed_table": "columns",
     **dict.fromkeys(["ingest", "read_items"], "preparing"),
     **dict.fromkeys(["Change", "Profile", "drift"], "profile"),
     **dict.fromkeys(["TEST", "TRAIN", "VALIDATION", "Split"], "split"),

@@ -7,13 +7,13 @@ import pyarrow as pa
 from towerline.conditions import Condition
 from towerline.config.data import DataSettings
 from towerline.data.cleaning import code_events, drop_surplus, drop_unusable
+from towerline.data.columns.values import flat
 from towerline.data.entities import Entities
 from towerline.data.marking import mark_rows
 from towerline.data.source import Source
 from towerline.data.staging import Carried, stage_events
 from towerline.data.tables import check_vector_lengths, decimal_of, note_unread_numbers, read_table
 from towerline.data.ties import spread_ties
-from towerline.data.values import flat
 from towerline.data.workspace import Workspace
 from towerline.errors import TowerlineError
 from towerline.numerals import read_numbers

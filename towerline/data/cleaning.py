@@ -11,8 +11,9 @@ from towerline.data.ids import ROUNDED
 from towerline.data.outliers import STRAY, drop_stray_times, present
 from towerline.data.source import Source
 from towerline.data.staging import Carried
-from towerline.data.times import DAY, timed_rows
+from towerline.data.times import timed_rows
 from towerline.data.workspace import Workspace
+from towerline.dates import DAY
 from towerline.errors import TowerlineError
 from towerline.names import spelling
 from towerline.schema import Schema

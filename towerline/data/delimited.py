@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from towerline.data import limits
-from towerline.data.cells import CHUNK_ROWS, table_of_rows
+from towerline.data.columns.cells import CHUNK_ROWS, table_of_rows
 from towerline.data.header import HEAD_ROWS, find_header
 from towerline.data.streams import open_bytes, open_text
 from towerline.errors import TowerlineError

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from towerline.data import limits
+from towerline.data.columns.values import flat
 from towerline.data.ids import meant_ids
 from towerline.data.source import Source
-from towerline.data.values import flat
 from towerline.data.workspace import Workspace
 
 # Pairs are hashed by multiplying the hashes of their two ids, modulo this prime.

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from towerline.data.times import DAY
+from towerline.dates import DAY
 
 SCHEMA = {
     "description": "A generated shop. No real person or product is in it.",

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from towerline.errors import TowerlineError
-from towerline.names import spelling
+from towerline.names import match_columns, spelling
 
 HEAD_ROWS = 60
 Rows = Sequence[Sequence[str]]
@@ -41,20 +41,6 @@ def find_header(head: Rows, wanted: Collection[str]) -> tuple[int, tuple[float, 
     if filled[rows[0]] >= cells[header]:
         header = rows[0]
     return header, (0, regularity, width)
-
-
-def match_columns(found: Sequence[str], wanted: Collection[str]) -> dict[str, int]:
-    """The position among `found` of each wanted name that is there, however it is spelled."""
-    positions = {}
-    spelled = [spelling(name) for name in found]
-    for name in wanted:
-        exact = [n for n, other in enumerate(found) if other.strip() == name]
-        near = exact or [n for n, other in enumerate(spelled) if other == spelling(name)]
-        if len(near) > 1:
-            raise TowerlineError(f"{len(near)} columns are named '{name}'; rename all but one")
-        if near:
-            positions[name] = near[0]
-    return positions
 
 
 def holder_of(found: Sequence[str], name: str) -> int | None:

@@ -4,8 +4,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from towerline.data import limits
-from towerline.data.requests import WHOLE_FLOAT
-from towerline.data.values import unsuffixed
+from towerline.data.columns.scalars import WHOLE_FLOAT
+from towerline.data.columns.values import unsuffixed
 
 # What R, pandas, spreadsheets and databases write for an empty cell.
 EMPTY_MARKS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"]

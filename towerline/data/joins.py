@@ -4,10 +4,11 @@ from contextlib import suppress
 from itertools import permutations
 from pathlib import Path
 
-from towerline.data.header import Required, match_columns
+from towerline.data.header import Required
 from towerline.data.source import Source
 from towerline.data.streams import format_of
 from towerline.errors import TowerlineError
+from towerline.names import match_columns
 
 _MOST_FILES = 12
 _READERS = {

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from towerline.data.values import as_text, flat, gathered, staged_column
+from towerline.data.columns.types import staged_column
+from towerline.data.columns.values import as_text, flat, gathered
 from towerline.errors import TowerlineError
 from towerline.names import spelling
 from towerline.numerals import PLAIN

@@ -10,11 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from towerline.conditions import Condition
+from towerline.data.columns.types import staged_column
+from towerline.data.columns.values import flat
 from towerline.data.ids import EMPTY_MARKS
 from towerline.data.source import Source
 from towerline.data.staging import tested_columns
 from towerline.data.tables import decimal_of
-from towerline.data.values import flat, staged_column
 from towerline.data.workspace import Workspace
 from towerline.errors import TowerlineError
 from towerline.names import spelling

@@ -11,10 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from towerline.data.cells import text_column
-from towerline.data.header import holder_of, match_columns
+from towerline.data.columns.cells import text_column
+from towerline.data.columns.values import as_text, flat, is_list, parsed
+from towerline.data.header import holder_of
 from towerline.data.source import Chunk
-from towerline.data.values import as_text, flat, is_list, parsed
+from towerline.names import match_columns
 
 # A list of times or quantities belongs to the items if this share of rows has one entry for each.
 _PARALLEL_SHARE = 0.9

@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
-from towerline.data.times import DAY
 from towerline.data.workspace import Workspace
+from towerline.dates import DAY
 from towerline.robust import clock_of, event_limit
 
 STRAY = "time far from all others"

@@ -10,12 +10,12 @@ import pandas as pd
 
 from towerline.config import Settings
 from towerline.data.checking import listed
+from towerline.data.columns.types import typed_table
 from towerline.data.log import EventLog
 from towerline.data.pushdown import checked_inputs
 from towerline.data.source import Input, Source
 from towerline.data.split import method_for
 from towerline.data.tables import read_table
-from towerline.data.values import typed_table
 from towerline.data.workspace import workspace
 from towerline.data.writing import write_log
 from towerline.schema import ITEM, Schema

@@ -17,9 +17,9 @@ from towerline.config.data import DataSettings
 from towerline.data.checking import Checked, check_inputs
 from towerline.data.outliers import STRAY, regular_days
 from towerline.data.source import Source
-from towerline.data.times import DAY
 from towerline.data.warehouses import Selection, WarehouseError
 from towerline.data.workspace import Workspace, workspace
+from towerline.dates import DAY
 from towerline.errors import TowerlineError
 from towerline.robust import clock_of
 from towerline.schema import Schema

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from towerline.data.times import DAY
+from towerline.dates import DAY
 from towerline.robust import event_limit
 
 _SAMPLED_EVENTS = 500_000

@@ -19,7 +19,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from towerline.config.inputs import Table, parse_input
 from towerline.data import limits
-from towerline.data.cells import (
+from towerline.data.columns.cells import (
     CHUNK_ROWS,
     cell_text,
     table_of_frame,
@@ -28,12 +28,13 @@ from towerline.data.cells import (
     unnested,
 )
 from towerline.data.delimited import DelimitedFile, Malformed
-from towerline.data.header import HEAD_ROWS, Required, find_header, match_columns, require_columns
+from towerline.data.header import HEAD_ROWS, Required, find_header, require_columns
 from towerline.data.json_files import json_records
 from towerline.data.key_values import key_value_columns
 from towerline.data.streams import format_of, list_files, partition_values
 from towerline.data.warehouses import Selection, Warehouse, open_warehouse
 from towerline.errors import TowerlineError
+from towerline.names import match_columns
 from towerline.schema import FileLayout
 
 Input: TypeAlias = Path | str | pd.DataFrame | Table | Mapping[str, Any]

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 from towerline.config.data import SplitSettings
 from towerline.data.entities import PRIME
 from towerline.data.outliers import ordinary_events, present
-from towerline.data.times import DAY
 from towerline.data.workspace import Workspace
+from towerline.dates import DAY
 from towerline.errors import TowerlineError
 from towerline.schema import Clock
 

@@ -6,17 +6,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from towerline.data import limits
-from towerline.data.header import Required, match_columns, require_columns
+from towerline.data.columns.types import staged_column
+from towerline.data.columns.values import as_text
+from towerline.data.header import Required, require_columns
 from towerline.data.joins import refuse_unjoined
 from towerline.data.nested import event_for_each_entry
 from towerline.data.source import Chunk, Source
 from towerline.data.tables import chunk_ids
 from towerline.data.threads import prefetched
 from towerline.data.times import staged_order, staged_times
-from towerline.data.values import as_text, staged_column
 from towerline.data.workspace import Workspace
 from towerline.errors import TowerlineError
-from towerline.names import spelling
+from towerline.names import match_columns, spelling
 from towerline.schema import Schema
 
 # The name and type of each feature that is read from the events, by its column in the workspace.

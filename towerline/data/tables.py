@@ -7,14 +7,15 @@ import pyarrow.compute as pc
 
 from towerline.config.data import DataSettings
 from towerline.data import limits
-from towerline.data.header import match_columns
+from towerline.data.columns.scalars import ID_PADDING
+from towerline.data.columns.types import staged_column
+from towerline.data.columns.values import flat, id_text
 from towerline.data.ids import EMPTY_MARKS, ROUNDED, meant_ids
 from towerline.data.key_values import column_for_each_key, key_value_columns
-from towerline.data.requests import ID_PADDING
 from towerline.data.source import Chunk, Source
-from towerline.data.values import flat, id_text, staged_column
 from towerline.data.workspace import Workspace
 from towerline.errors import TowerlineError
+from towerline.names import match_columns
 from towerline.numerals import decimal_mark, read_numbers
 
 _FOOTER = r"(?i)^((grand )?totals?|sum|```):?$"

@@ -11,13 +11,13 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from towerline.data.columns.values import as_text, flat
 from towerline.data.source import Source
-from towerline.data.values import as_text, flat
 from towerline.data.workspace import Workspace
+from towerline.dates import DAY
 from towerline.errors import TowerlineError
 from towerline.schema import Schema
 
-DAY = 86_400
 # 1900 to 2098: what lies outside is a placeholder, or a two-digit year read as four.
 _EARLIEST, _LATEST = -2_208_988_800, 4_070_908_800
 _SPREADSHEET_EPOCH_DAYS = 25_569

@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from towerline.data.checking import Checked
+from towerline.data.columns import COLUMN_TYPES
+from towerline.data.columns.values import LARGE_TYPES, flat
 from towerline.data.dislikes import RETURNED_IN
 from towerline.data.entities import Entities
 from towerline.data.log import DISLIKES, EVENTS, OUTSIDE, TABLES
@@ -17,7 +19,6 @@ from towerline.data.measuring import count_event_types, digest, filled, measure_
 from towerline.data.profile import ColumnProfile, Profile
 from towerline.data.repeats import RepeatCounter
 from towerline.data.split import TEST
-from towerline.data.values import ARROW_TYPES, LARGE_TYPES, flat
 from towerline.data.workspace import Workspace
 from towerline.schema import ITEM, SLICE, TIME, USER, WEIGHT, Schema
 
@@ -176,6 +177,6 @@ class ViewWriter:
 
 
 def _typed(column: pa.Array, kind: str) -> pa.Array:
-    if column.type != LARGE_TYPES.get(ARROW_TYPES[kind]):
-        column = column.cast(ARROW_TYPES[kind])
+    if column.type != LARGE_TYPES.get(COLUMN_TYPES[kind].arrow_type):
+        column = column.cast(COLUMN_TYPES[kind].arrow_type)
     return column.fill_null(pa.scalar([], column.type)) if kind == "categories" else column

@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from towerline.config import Settings
 from towerline.data.checking import Checked
+from towerline.data.columns import COLUMN_TYPES
 from towerline.data.dislikes import RETURNED, RETURNED_IN, settle_dislikes
 from towerline.data.entities import Entities
 from towerline.data.log import BATCH_ROWS, BEFORE_TEST, FORMAT_VERSION, MANIFEST, Manifest
 from towerline.data.matching import check_matches
 from towerline.data.profile import Profile
 from towerline.data.split import TEST, TRAIN, VALIDATION, Split, split_events
-from towerline.data.values import ARROW_TYPES
 from towerline.data.view import ViewWriter, events_in_view
 from towerline.data.workspace import Workspace
 from towerline.errors import TowerlineError
@@ -85,7 +85,7 @@ def _write_events(work: Workspace, views: list[ViewWriter], checked: Checked, or
         for batch in batches:
             columns = {name: batch[key] for name, key in own.items()}
             for key, (name, kind) in checked.context.items():
-                columns[name] = checked.final(batch[key], key).cast(ARROW_TYPES[kind])
+                columns[name] = checked.final(batch[key], key).cast(COLUMN_TYPES[kind].arrow_type)
             for writing in [threads.submit(view.write_events, pa.table(columns)) for view in views]:
                 writing.result()
 

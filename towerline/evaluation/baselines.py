@@ -4,7 +4,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from towerline.data import TIME
-from towerline.evaluation.holdout import DAY, ROW, Holdout
+from towerline.dates import DAY
+from towerline.evaluation.holdout import ROW, Holdout
 from towerline.features import Histories
 from towerline.robust import event_limit
 

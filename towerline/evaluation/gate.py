@@ -6,9 +6,9 @@ from scipy.special import stdtrit
 
 from towerline.config import Settings
 from towerline.config.evaluation import GateSettings
-from towerline.evaluation.export import UNCHANGED
-from towerline.evaluation.record import Check, Verdict
+from towerline.evaluation.data_checks import UNCHANGED
 from towerline.evaluation.results import COVERAGE, HEADLINE, LIVE, NAMES, Comparison, Evaluation
+from towerline.evaluation.verdict import Check, Verdict
 
 NEW_EVENTS, BASELINE = "new events", "against the best baseline"
 # New events are noise where they keep under this share of the earlier ones' personal lift.

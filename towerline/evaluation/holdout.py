@@ -9,10 +9,10 @@ import pyarrow as pa
 from scipy.sparse import csr_array
 
 from towerline.data import ITEM, SLICE, TEST, TIME, TRAIN, USER, VALIDATION, WEIGHT, EventLog
+from towerline.dates import DAY
 from towerline.features import Histories, ragged
 from towerline.questions import NEXT_EVENT, NEXT_VISIT, Question
 
-DAY = 86_400
 RECENT_SECONDS = 14 * DAY
 HEAD_SHARE = 0.2
 PAST = [TRAIN, VALIDATION]

@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from towerline.config.model import FeatureSettings
-from towerline.data.requests import TRUTH_VALUES
+from towerline.data.columns.scalars import TRUTH_VALUES
 from towerline.errors import TowerlineError
 from towerline.features.rows import FeatureRows
 

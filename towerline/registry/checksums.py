@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from towerline.registry.documents import DamageError, StoredFile, Version
-from towerline.registry.locations import transfer
+from towerline.storage.locations import transfer
 
 
 def files_under(parts: Mapping[str, Path]) -> Iterator[tuple[str, Path]]:

@@ -5,8 +5,8 @@ from pathlib import Path
 from towerline.errors import TowerlineError
 from towerline.registry.checksums import files_of_part, verify
 from towerline.registry.documents import MANIFEST, Version
-from towerline.registry.locations import is_remote, open_storage
 from towerline.registry.versions import Registry
+from towerline.storage.locations import is_remote, open_storage
 
 
 def locate_model(location: str | Path) -> tuple[Registry, str | None]:

@@ -13,8 +13,8 @@ from pathlib import Path
 from towerline.errors import TowerlineError
 from towerline.registry.checksums import describe, files_of_part, files_under, verify
 from towerline.registry.documents import MANIFEST, DamageError, Lineage, Pointer, Version
-from towerline.registry.locations import local_file, open_storage, transfer
-from towerline.registry.storage import LocalStorage
+from towerline.storage.base import LocalStorage
+from towerline.storage.locations import local_file, open_storage, transfer
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from towerline.conditions import meets_any
-from towerline.data.requests import read_category
+from towerline.data.columns.scalars import read_category
 from towerline.errors import TowerlineError
 from towerline.features import Histories
 from towerline.names import spelling

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BeforeValidator, Field
 
-from towerline.data.requests import read_id
+from towerline.data.columns.scalars import read_id
 from towerline.errors import TowerlineError
 from towerline.strict import StrictModel
 

@@ -4,13 +4,13 @@ from pathlib import Path
 
 from towerline.data import EventLog
 from towerline.retrieval import Retriever
-from towerline.steps.plan import Plan
-from towerline.steps.run import step
+from towerline.steps.context import step
+from towerline.steps.plan import RunPlan
 
 
 def build_index(*, plan: Path, data: Path, model: Path, evaluated: Path) -> None:
     """Build the Retriever that is evaluated, from everything but the test events."""
-    planned = Plan.load(plan)
+    planned = RunPlan.load(plan)
     with step("build_index", planned.root, planned.run_id) as run:
         from towerline.model import Recommender
 

@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
-from towerline import evaluation as judging
-from towerline.data import EventLog
-from towerline.evaluation.export import check_export
+from towerline.data import EventLog, Profile
+from towerline.evaluation import decide, measure
+from towerline.evaluation.data_checks import check_export
 from towerline.retrieval import Retriever
-from towerline.steps.plan import Plan, version_record, write_text
-from towerline.steps.run import step
+from towerline.runs.report.markdown import logged_metrics, markdown_summary
+from towerline.steps.context import step
+from towerline.steps.plan import RunPlan, version_record, write_text
 
 
 def evaluate(
@@ -17,7 +18,7 @@ def evaluate(
 
     A refusal does not fail this step: platforms show the artifacts only of steps that succeed.
     """
-    planned = Plan.load(plan)
+    planned = RunPlan.load(plan)
     with step("evaluate", planned.root, planned.run_id) as run:
         log, settings = EventLog(data), planned.settings
         live = planned.live_model(run.registry) if planned.comparable else None
@@ -25,17 +26,19 @@ def evaluate(
         if planned.live:
             record = version_record(run.registry, planned.live)
             serving = Retriever.load(run.registry.fetch(planned.live, "serving"))
-            export, recorded = check_export(log, serving, record, settings), record.evaluation
+            profile, recorded = Profile.model_validate(record.profile), record.evaluation
+            window_days = record.settings.get("data", {}).get("window_days")
+            export = check_export(log, serving, profile, window_days, settings)
             new_since = serving.histories.now if log.split.method == "time" else None
-        evaluation = judging.evaluate(
+        evaluation = measure.evaluate(
             Retriever.load(evaluated), log, settings, live=live, new_since=new_since
         )
-        decision = judging.decide(evaluation, recorded, settings, export, planned.live)
+        decision = decide(evaluation, recorded, settings, export, planned.live)
         run.update(evaluation=evaluation, verdict=decision)
         if not decision.promote:
             run.end("refused")
         write_text(verdict, decision.model_dump_json(indent=2))
-        write_text(summary, judging.markdown_summary(run.record))
+        write_text(summary, markdown_summary(run.record))
         write_text(report, run.report())
         run.summary = f"{evaluation.users:,} test users, each against the whole catalogue"
-    return judging.logged_metrics(evaluation)
+    return logged_metrics(evaluation)

@@ -4,13 +4,13 @@ from pathlib import Path
 
 from towerline.data import EventLog
 from towerline.features import FeatureExtractor
-from towerline.steps.plan import Plan
-from towerline.steps.run import step
+from towerline.steps.context import step
+from towerline.steps.plan import RunPlan
 
 
 def fit_features(*, plan: Path, data: Path, features: Path) -> None:
     """Fit the FeatureExtractor on everything but the test events."""
-    planned = Plan.load(plan)
+    planned = RunPlan.load(plan)
     with step("fit_features", planned.root, planned.run_id) as run:
         log = EventLog(data).before_test()
         extractor = FeatureExtractor(log.schema, planned.settings.features).fit(log)

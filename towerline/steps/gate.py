@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from towerline.evaluation.record import Verdict
-from towerline.steps.plan import Plan
-from towerline.steps.run import refuse, step
+from towerline.evaluation.verdict import Verdict
+from towerline.steps.context import refuse, step
+from towerline.steps.plan import RunPlan
 
 
 def gate(*, plan: Path, verdict: Path) -> None:
     """Exit with status 3 unless the verdict lets the new model go live."""
-    planned = Plan.load(plan)
+    planned = RunPlan.load(plan)
     with step("gate", planned.root, planned.run_id) as run:
         decision = Verdict.model_validate_json(verdict.read_bytes())
         if not decision.promote:

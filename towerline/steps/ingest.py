@@ -11,10 +11,10 @@ from towerline.errors import TowerlineError
 from towerline.features import check_towers_have_input
 from towerline.registry import Lineage, Version, new_id
 from towerline.registry.documents import DamageError
+from towerline.steps.context import StepContext, step
 from towerline.steps.inputs import EXAMPLE, open_inputs, parsed, source_name
 from towerline.steps.leftovers import clear_leftovers
-from towerline.steps.plan import Plan, code_version, schema_of, version_record, write_text
-from towerline.steps.run import Run, step
+from towerline.steps.plan import RunPlan, code_version, schema_of, version_record, write_text
 from towerline.steps.unchanged import check_not_overdue, made_the_same_way
 
 logger = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ def ingest(
     return not same
 
 
-def _live_version(run: Run) -> Version | None:
+def _live_version(run: StepContext) -> Version | None:
     """The example's model neither replaces a real one nor sets the bar for it."""
     try:
         if (live := run.registry.live()) is None:
@@ -87,7 +87,7 @@ def _live_version(run: Run) -> Version | None:
     )
 
 
-def _plan(run: Run, settings: Settings, log: EventLog, live: Version | None) -> Plan:
+def _plan(run: StepContext, settings: Settings, log: EventLog, live: Version | None) -> RunPlan:
     root = run.registry.storage.uri()
     lineage = Lineage(
         run=run.record.id,
@@ -100,7 +100,7 @@ def _plan(run: Run, settings: Settings, log: EventLog, live: Version | None) -> 
         split=log.split.model_dump(mode="json"),
     )
     if live is None:
-        return Plan(root=root, settings=settings, lineage=lineage)
+        return RunPlan(root=root, settings=settings, lineage=lineage)
     comparable = log.split.comparable_with(Split.model_validate(live.lineage.split))
     if not comparable:
         logger.warning(
@@ -111,14 +111,16 @@ def _plan(run: Run, settings: Settings, log: EventLog, live: Version | None) -> 
         logger.info("the schema or model settings have changed, so training starts cold")
     elif settings.retraining.warm_start:
         lineage = lineage.model_copy(update={"warm_start_from": live.id})
-    return Plan(root=root, settings=settings, lineage=lineage, live=live.id, comparable=comparable)
+    return RunPlan(
+        root=root, settings=settings, lineage=lineage, live=live.id, comparable=comparable
+    )
 
 
 def _shape_of(lineage: Lineage) -> tuple:
     return schema_of(lineage), lineage.settings["model"], lineage.settings["features"]
 
 
-def _drift(run: Run, log: EventLog, live: Version | None) -> list:
+def _drift(run: StepContext, log: EventLog, live: Version | None) -> list:
     if live is None:
         return []
     earlier = Profile.model_validate(version_record(run.registry, live.id).profile)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from towerline.config.inputs import Table, parse_input
 from towerline.errors import TowerlineError
-from towerline.registry import fetch_input
 from towerline.schema import Schema
 from towerline.steps.secrets import load_secrets
+from towerline.storage import fetch_input
 
 EXAMPLE = "generated example shop"
 

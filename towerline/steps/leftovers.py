@@ -5,10 +5,10 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from towerline.errors import TowerlineError
-from towerline.evaluation.history import read_record, read_records
 from towerline.registry import Registry
-from towerline.registry.liveness import LONGEST_SILENCE, is_alive
-from towerline.registry.storage import LocalStorage
+from towerline.runs.liveness import LONGEST_SILENCE, is_alive
+from towerline.runs.store import read_record, read_records
+from towerline.storage.base import LocalStorage
 
 logger = logging.getLogger(__name__)
 

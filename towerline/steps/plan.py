@@ -10,9 +10,9 @@ from pydantic import BaseModel
 import towerline
 from towerline.config import Settings
 from towerline.errors import TowerlineError
-from towerline.evaluation.record import RunRecord
-from towerline.evaluation.wording import flattened
 from towerline.registry import Lineage, Registry
+from towerline.runs.record import RunRecord
+from towerline.runs.report.wording import flattened
 from towerline.schema import Schema
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _NOT_IN_RECIPE = ("retraining.", "gate.accept_changes_since")
 
 
-class Plan(BaseModel):
+class RunPlan(BaseModel):
     """Fixed at ingest, so a promotion during the run cannot change what later steps compare."""
 
     root: str

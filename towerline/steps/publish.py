@@ -3,16 +3,16 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from towerline.evaluation.refresh_checks import fault_of
 from towerline.registry import Lineage
 from towerline.retrieval import Retriever
-from towerline.steps.plan import Plan, write_text
-from towerline.steps.run import Run, refuse, step
-from towerline.steps.soundness import fault_of
+from towerline.steps.context import StepContext, refuse, step
+from towerline.steps.plan import RunPlan, write_text
 
 
 def publish(*, plan: Path, evaluated: Path, serving: Path, report: Path) -> list[str]:
     """Check the refreshed model and publish both models. Returns the shards to score in bulk."""
-    planned = Plan.load(plan)
+    planned = RunPlan.load(plan)
     with step("publish", planned.root, planned.run_id) as run:
         if not (run.record.verdict and run.record.verdict.promote):
             refuse("publish", "The model has not passed the gate.")
@@ -37,7 +37,7 @@ def publish(*, plan: Path, evaluated: Path, serving: Path, report: Path) -> list
     return [str(shard) for shard in range(bulk.shards)] if wanted else []
 
 
-def _store(run: Run, plan: Plan, models: dict[str, Path], report: Path) -> bool:
+def _store(run: StepContext, plan: RunPlan, models: dict[str, Path], report: Path) -> bool:
     """Publish the models with the record and report as they will read once that has happened."""
     record = run.record.model_copy(update={"outcome": "promoted", "version": plan.run_id})
     write_text(report, run.draw(record))
@@ -48,7 +48,7 @@ def _store(run: Run, plan: Plan, models: dict[str, Path], report: Path) -> bool:
         return run.registry.publish(plan.run_id, parts, _lineage(run, plan))
 
 
-def _lineage(run: Run, plan: Plan) -> Lineage:
+def _lineage(run: StepContext, plan: RunPlan) -> Lineage:
     record = run.record
     assert record.evaluation and record.verdict
     warm = plan.lineage.warm_start_from if record.training.get("warm_start") else None

@@ -8,13 +8,13 @@ from towerline.features import FeatureExtractor
 from towerline.retrieval import Retriever
 from towerline.retrieval.fitting import refreshed_terms
 from towerline.steps.build_index import describe_index
-from towerline.steps.plan import Plan
+from towerline.steps.plan import RunPlan
 from towerline.steps.training import training_step
 
 
 def refresh(*, plan: Path, data: Path, evaluated: Path, serving: Path) -> None:
     """Carry the evaluated model on to all events, keeping what validation chose."""
-    planned = Plan.load(plan)
+    planned = RunPlan.load(plan)
     with training_step("refresh", planned) as (run, checkpoint):
         log, settings, tested = EventLog(data), planned.settings, Retriever.load(evaluated)
         extractor = FeatureExtractor(log.schema, settings.features).fit(log)

@@ -5,13 +5,13 @@ from tempfile import TemporaryDirectory
 
 from towerline.retrieval import Retriever
 from towerline.retrieval.bulk import write_lists
-from towerline.steps.plan import Plan
-from towerline.steps.run import step
+from towerline.steps.context import step
+from towerline.steps.plan import RunPlan
 
 
 def score_in_bulk(*, plan: Path, serving: Path, shard: int) -> None:
     """Write one shard of the users' lists to ROOT/lists/VERSION/."""
-    planned = Plan.load(plan)
+    planned = RunPlan.load(plan)
     bulk = planned.settings.bulk
     with (
         step("score_in_bulk", planned.root, planned.run_id, writes=shard == 0) as run,

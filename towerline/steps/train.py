@@ -5,13 +5,13 @@ from pathlib import Path
 
 from towerline.data import EventLog
 from towerline.features import FeatureExtractor
-from towerline.steps.plan import Plan
+from towerline.steps.plan import RunPlan
 from towerline.steps.training import training_step
 
 
 def train(*, plan: Path, data: Path, features: Path, model: Path) -> dict[str, float]:
     """Train on the training slice, resuming from a checkpoint under the root if there is one."""
-    planned = Plan.load(plan)
+    planned = RunPlan.load(plan)
     with training_step("train", planned) as (run, checkpoint):
         from towerline.model import Recommender
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from towerline.steps.plan import Plan
-from towerline.steps.run import Run, step
+from towerline.steps.context import StepContext, step
+from towerline.steps.plan import RunPlan
 
 if TYPE_CHECKING:
     from towerline.model import Checkpoint
@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def training_step(name: str, plan: Plan) -> Iterator[tuple[Run, "Checkpoint"]]:
+def training_step(name: str, plan: RunPlan) -> Iterator[tuple[StepContext, "Checkpoint"]]:
     """A step whose checkpoint is kept under the root until it succeeds.
 
     Every worker of a multi-node job reads the checkpoint; only the chief writes anything.

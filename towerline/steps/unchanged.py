@@ -4,10 +4,10 @@ from contextlib import suppress
 from datetime import timedelta
 from itertools import groupby, pairwise
 
+from towerline.dates import moment
 from towerline.errors import TowerlineError
-from towerline.evaluation.history import read_records
-from towerline.evaluation.wording import moment
 from towerline.registry import Lineage, Registry, Version
+from towerline.runs.store import read_records
 from towerline.steps.plan import method_of, recipe
 
 # Data is overdue after three times its longest recent wait. The floor covers a long weekend, and

@@ -7,7 +7,7 @@ from towerline.data.inference.dependence import fixed_by
 from towerline.data.inference.findings import numbers_of
 from towerline.data.inference.ids import Candidates
 from towerline.data.inference.sample import holds_dates, numbers_in
-from towerline.data.times import DAY
+from towerline.dates import DAY
 
 _STAMP = names.vocabulary("timestamp ts datetime date")
 _OF_THE_EVENT = names.EVENT | names.PURCHASE | names.vocabulary("purchase placed added review")

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from towerline.data.header import holder_of, match_columns
+from towerline.data.header import holder_of
 from towerline.data.joins import refuse_unjoined
 from towerline.data.source import Source
 from towerline.errors import TowerlineError
+from towerline.names import match_columns
 
 _FILES, _SHOWN = 40, 8
 Headers = Mapping[Path, list[str]]

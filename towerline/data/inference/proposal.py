@@ -5,7 +5,6 @@ from typing import Any
 
 import pandas as pd
 
-from towerline.data.header import match_columns
 from towerline.data.inference import labels, lists
 from towerline.data.inference.clock import unusual_date_format
 from towerline.data.inference.columns import LEFT_OUT, Choice, from_events, left_out
@@ -19,6 +18,7 @@ from towerline.data.inference.survey import survey
 from towerline.data.inference.tables import from_table
 from towerline.data.source import Input, Source
 from towerline.errors import TowerlineError
+from towerline.names import match_columns
 from towerline.schema import Files, Schema
 
 _SIDES = ("user", "item")

@@ -5,11 +5,12 @@ from dataclasses import asdict, dataclass
 
 import pandas as pd
 
-from towerline.data.header import match_columns, require_columns
+from towerline.data.header import require_columns
 from towerline.data.inference import clock, ids, labels, names
 from towerline.data.inference.dependence import fixed_by
 from towerline.data.inference.sample import holds_dates
 from towerline.errors import TowerlineError
+from towerline.names import match_columns
 
 NONE = "none"
 _MOST_EVENT_TYPES = 100

@@ -8,11 +8,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from towerline.data.header import match_columns
+from towerline.data.columns.types import staged_column
 from towerline.data.ids import EMPTY_MARKS
 from towerline.data.nested import event_for_each_entry
 from towerline.data.source import Source
-from towerline.data.values import staged_column
+from towerline.names import match_columns
 
 _ROWS, _VALUES = 100_000, 10_000
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pandas as pd
 import pyarrow as pa
 
-from towerline.data.header import match_columns
 from towerline.data.inference.columns import Choice, feature, left_out
 from towerline.data.key_values import KEY, SINCE, VALUE, key_value_columns
 from towerline.data.source import Source
 from towerline.errors import TowerlineError
+from towerline.names import match_columns
 
 # From here on, ids repeat by design and not by accident.
 _ROWS_PER_ID = 1.5

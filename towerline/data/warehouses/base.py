@@ -12,8 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from towerline.config.inputs import Table
-from towerline.data.header import Required, holder_of, match_columns, require_columns
+from towerline.data.header import Required, holder_of, require_columns
 from towerline.errors import TowerlineError
+from towerline.names import match_columns
 from towerline.strict import without_passwords
 
 DIGEST = "(digest of the other columns)"

@@ -16,7 +16,7 @@ from google.cloud import bigquery
 from google.cloud.bigquery_storage_v1 import BigQueryReadClient, types
 from google.cloud.bigquery_storage_v1.services.big_query_read import transports
 
-from towerline.data.cells import unnested
+from towerline.data.columns.cells import unnested
 from towerline.data.warehouses.base import Column, Warehouse, not_before
 
 # How long a call is retried through an outage. The clients' own limits are up to a day.

@@ -7,27 +7,11 @@ from pydantic import BaseModel, ValidationError
 
 from towerline.errors import TowerlineError
 from towerline.evaluation.results import HEADLINE, Evaluation
+from towerline.evaluation.verdict import Verdict
 
 FORMAT = 2
 
 Outcome = Literal["running", "promoted", "published", "refused", "skipped", "failed"]
-
-
-class Check(BaseModel, frozen=True):
-    """One thing that the gate looked at."""
-
-    name: str
-    passed: bool
-    finding: str
-
-
-class Verdict(BaseModel, frozen=True):
-    promote: bool
-    status: Literal["passed", "below baseline", "unevaluated", "overridden", "refused"]
-    reason: str
-    remedy: str = ""
-    """What to do about a refusal."""
-    checks: list[Check] = []
 
 
 class _Stamp(BaseModel, frozen=True):

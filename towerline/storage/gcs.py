@@ -10,7 +10,7 @@ from google.cloud.storage import Blob, Client
 from google.cloud.storage.retry import DEFAULT_RETRY
 
 from towerline.errors import TowerlineError
-from towerline.registry.storage import Storage, Stored, content_type
+from towerline.storage.base import Storage, Stored, content_type
 
 
 class GoogleStorage(Storage):

@@ -1,9 +1,7 @@
 """How figures are named and written, the same in the terminal, the summary and the report."""
 
-from datetime import UTC, datetime
 from typing import Any
 
-from towerline.evaluation.record import RunRecord
 from towerline.evaluation.results import (
     COVERAGE,
     HEADLINE,
@@ -15,6 +13,7 @@ from towerline.evaluation.results import (
     Evaluation,
 )
 from towerline.questions import NEXT_EVENT
+from towerline.runs.record import RunRecord
 
 _MEASURES = {"ndcg": "NDCG", "mrr": "MRR", "hit_rate": "Hit rate"}
 
@@ -48,14 +47,6 @@ def signed(difference: Difference) -> str:
 
 def change(now: float | None, then: float | None) -> str:
     return f"{now / then - 1:+.1%}" if now is not None and then else "-"
-
-
-def moment(when: datetime) -> str:
-    return f"{when.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
-
-
-def instant(epoch_seconds: int) -> str:
-    return moment(datetime.fromtimestamp(epoch_seconds, UTC))
 
 
 def asked(comparison: Comparison) -> str:
@@ -136,9 +127,3 @@ def tone(run: RunRecord) -> str:
     if run.outcome == "skipped" or not run.verdict:
         return "idle"
     return "wary" if run.outcome == "published" or run.verdict.status != "passed" else "good"
-
-
-def day(epoch_seconds: int | None) -> str | None:
-    return (
-        None if epoch_seconds is None else f"{datetime.fromtimestamp(epoch_seconds, UTC):%Y-%m-%d}"
-    )

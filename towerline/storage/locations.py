@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 from towerline.errors import TowerlineError
-from towerline.registry.storage import LocalStorage, Storage
+from towerline.storage.base import LocalStorage, Storage
 
 _TRANSFERS_AT_ONCE = 8
 Item = TypeVar("Item")
@@ -26,11 +26,11 @@ def open_storage(location: str | Path) -> Storage:
     scheme, bucket, path = _parts(str(location))
     prefix = f"{path}/" if path else ""
     if scheme == "gs":
-        from towerline.registry.gcs import GoogleStorage
+        from towerline.storage.gcs import GoogleStorage
 
         return GoogleStorage(bucket, prefix)
     try:
-        from towerline.registry.s3 import S3Storage
+        from towerline.storage.s3 import S3Storage
     except ModuleNotFoundError:
         raise TowerlineError(f"{location}: needs boto3; install towerline[s3]") from None
     return S3Storage(scheme, bucket, prefix)

@@ -6,9 +6,9 @@ from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
-from towerline.evaluation.record import RunRecord
 from towerline.evaluation.results import HEADLINE, HEADLINE_K, MODEL, NAMES, Evaluation
-from towerline.evaluation.wording import (
+from towerline.runs.record import RunRecord
+from towerline.runs.report.wording import (
     capitalised,
     figure,
     main_metrics,

@@ -7,10 +7,11 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from towerline.config import Settings
-from towerline.evaluation import wording
-from towerline.evaluation.charts import LineChart, line_chart
-from towerline.evaluation.record import RunRecord
+from towerline.dates import day, moment
 from towerline.evaluation.results import HEADLINE, LIVE, MODEL, NAMES, Evaluation
+from towerline.runs.record import RunRecord
+from towerline.runs.report import wording
+from towerline.runs.report.charts import LineChart, line_chart
 
 TREND_RUNS = 30
 
@@ -47,13 +48,14 @@ def _render(template: str, **values: Any) -> str:
 @cache
 def _templates() -> Environment:
     environment = Environment(
-        loader=PackageLoader("towerline.evaluation"),
+        loader=PackageLoader("towerline.runs.report"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.globals.update(NAMES=NAMES, HEADLINE=HEADLINE, MODEL=MODEL, LIVE=LIVE, say=wording)
+    environment.filters.update(day=day, moment=moment)
     environment.filters.update(figure=wording.figure, cap=wording.capitalised, plain=wording.plain)
     return environment
 

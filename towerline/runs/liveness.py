@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from towerline.errors import TowerlineError
-from towerline.registry.storage import LocalStorage, Storage
+from towerline.storage.base import LocalStorage, Storage
 
 LOCK, HEARTBEAT = ".running", ".heartbeat"
 # On a platform, a step may wait this long for a node, with nothing running meanwhile.

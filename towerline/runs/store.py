@@ -4,9 +4,9 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 
 from towerline.errors import TowerlineError
-from towerline.evaluation.record import RunRecord
 from towerline.registry import Registry
-from towerline.registry.liveness import is_alive
+from towerline.runs.liveness import is_alive
+from towerline.runs.record import RunRecord
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def read_records(registry: Registry, limit: int) -> list[RunRecord]:
 
 def write_index(registry: Registry) -> str:
     """Write the page that links the reports, and return its location."""
-    from towerline.evaluation.report import index_page
+    from towerline.runs.report.html import index_page
 
     key = "runs/index.html"
     registry.storage.write(key, index_page(read_records(registry, INDEX_RUNS)).encode())

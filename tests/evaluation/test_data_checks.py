@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.evaluation.made_up import record_of
 from tests.steps.running import shop_events
 from towerline import Schema, Settings, ingest
-from towerline.evaluation.export import check_export
+from towerline.evaluation.data_checks import check_export
 from towerline.features import Histories
 
 COLUMNS = {"user": {"user_id": "id"}, "item": {"item_id": "id", "colour": "category"}}
@@ -32,7 +31,7 @@ def faults(events, items=ITEMS, *, earlier=EARLIER, schema=TIMED, overrides=()):
         in_catalogue=was.in_catalogue(),
     )
     log = ingest(schema, events, None, items, settings=settings)
-    checks = check_export(log, live, record_of(0, profile=was.profile.model_dump()), settings)
+    checks = check_export(log, live, was.profile, None, settings)
     return {check.name: check.finding for check in checks if not check.passed}
 
 

@@ -11,9 +11,9 @@ import pandas as pd
 
 from towerline.config import Settings
 from towerline.data import EventLog, Profile
-from towerline.evaluation.holdout import DAY, RECENT_SECONDS, sample
-from towerline.evaluation.record import Check, RunRecord
-from towerline.evaluation.wording import day, instant
+from towerline.dates import DAY, day, instant
+from towerline.evaluation.holdout import RECENT_SECONDS, sample
+from towerline.evaluation.verdict import Check
 from towerline.features import Histories
 from towerline.retrieval import Retriever
 from towerline.robust import event_limit
@@ -62,22 +62,21 @@ class _Events:
 
 
 def check_export(
-    log: EventLog, live: Retriever, record: RunRecord, settings: Settings
+    log: EventLog, live: Retriever, profile: Profile, window_days: float | None, settings: Settings
 ) -> list[Check]:
-    """`live` is the live version's serving model, and `record` that of the run that made it."""
-    columns = _columns(log.profile, Profile.model_validate(record.profile))
+    """`live` is the live version's serving model, made with `profile` and `window_days`."""
+    columns = _columns(log.profile, profile)
     histories = Histories.from_log(log, log.user_ids, log.item_ids)
     today = _Events(histories, log.user_ids, log.item_ids, log.in_catalogue())
     earlier = _Events(live.histories, live.user_ids, live.item_ids, live.in_catalogue)
     timed = log.schema.clock == live.schema.clock == "time"
     theirs, ours = _looked_up(earlier, today, timed), _looked_up(today, earlier, timed)
     # Another schema or window is a choice of other rows, so what is missing is no loss.
-    window = record.settings.get("data", {}).get("window_days")
     same_rows = _rows_chosen(log.schema) == _rows_chosen(live.schema)
     if not timed:
         return [*_without_times(theirs, ours, same_rows), columns]
     checks = [_end(today.histories, earlier.histories)]
-    if window == settings.data.window_days:
+    if window_days == settings.data.window_days:
         checks.append(_span(today.histories, earlier.histories, settings.gate.floor))
     checks += [*_on_shared_days(theirs, ours, today, earlier, same_rows), columns]
     return [*checks, _catalogue(today, earlier)] if log.profile.outside_catalogue else checks

@@ -11,7 +11,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from towerline.errors import TowerlineError
-from towerline.registry.storage import Storage, Stored, content_type
+from towerline.storage.base import Storage, Stored, content_type
 
 _ABSENT = ("NoSuchKey", "404")
 _CHANGED = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")

@@ -12,7 +12,7 @@ from uuid import UUID
 import numpy as np
 
 from towerline.data import limits
-from towerline.data.cells import cell_text
+from towerline.data.columns.cells import cell_text
 from towerline.errors import TowerlineError
 
 # What CSV files and spreadsheets may have around an id.

@@ -4,64 +4,24 @@ import ast
 import json
 import re
 import unicodedata
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from towerline.data import limits
-from towerline.data.cells import CHUNK_ROWS, cell_text, table_of_frame, text_column
-from towerline.data.header import match_columns
-from towerline.data.requests import TRUTH_VALUES, WHOLE_FLOAT, bytes_text, exact_below
+from towerline.data.columns.cells import cell_text, text_column
+from towerline.data.columns.scalars import TRUTH_VALUES, WHOLE_FLOAT, bytes_text, exact_below
 from towerline.errors import TowerlineError
-from towerline.numerals import PLAIN, decimal_mark, read_numbers
+from towerline.numerals import PLAIN
 
-ARROW_TYPES = {
-    "id": pa.string(),
-    "category": pa.string(),
-    "text": pa.string(),
-    "number": pa.float64(),
-    "categories": pa.list_(pa.string()),
-    "vector": pa.list_(pa.float32()),
-}
 # Past this size, one array of text or vectors may need 64-bit offsets.
 _LARGE_BYTES = 2**31 - 1
 LARGE_TYPES = {pa.string(): pa.large_string(), pa.list_(pa.float32()): pa.large_list(pa.float32())}
 _QUOTED = re.compile("'[^']*'|\"[^\"]*\"")
 _NUMPY_ENTRY = re.compile(rf"{_QUOTED.pattern}|\S+")
-
-
-def typed_table(frame: pd.DataFrame, columns: Mapping[str, str]) -> pd.DataFrame:
-    """The named columns of `frame`, typed as ingest types them. Absent ones are empty."""
-    found = match_columns([*map(str, frame.columns)], columns)
-    starts = range(0, max(len(frame), 1), CHUNK_ROWS)
-    tables = [table_of_frame(frame.iloc[start : start + CHUNK_ROWS]) for start in starts]
-    typed = {}
-    for name, kind in columns.items():
-        parts = (
-            (table[found[name]] for table in tables) if name in found else [pa.nulls(len(frame))]
-        )
-        column = pa.chunked_array([staged_column(part, kind, name) for part in parts])
-        if kind == "number":
-            column = read_numbers(column, decimal_mark(column, name, "the schema's decimal"))
-        typed[name] = column
-    return pa.table(typed).to_pandas() if typed else pd.DataFrame(index=range(len(frame)))
-
-
-def staged_column(column: pa.Array, kind: str, name: str) -> pa.Array:
-    """A column in its type. Numbers stay text, as only the whole column shows its decimal mark."""
-    column = flat(column)
-    if kind == "id":
-        return id_text(column, name)
-    if kind == "categories":
-        return _lists(column)
-    if kind == "vector":
-        return _vectors(column, name)
-    return _labels(column) if kind == "category" else _tidy(as_text(column))
 
 
 def flat(column: pa.Array) -> pa.Array:
@@ -103,6 +63,10 @@ def id_text(column: pa.Array, name: str) -> pa.Array:
     return pc.replace_with_mask(text, too_long.fill_null(False), rounded)
 
 
+def read_text(column: pa.Array, name: str) -> pa.Array:
+    return _tidy(as_text(column))
+
+
 def _tidy(text: pa.Array) -> pa.Array:
     text = pc.utf8_trim_whitespace(text)
     if (pc.max(pc.binary_length(text)).as_py() or 0) > limits.TEXT_CHARACTERS:
@@ -114,7 +78,7 @@ def _tidy(text: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(text, ""), None, text)
 
 
-def _labels(column: pa.Array) -> pa.Array:
+def read_labels(column: pa.Array, name: str) -> pa.Array:
     """Category values, as `read_category` reads each."""
     text = _tidy(as_text(column))
     if pc.any(pc.ends_with(text, ".0")).as_py():
@@ -134,16 +98,16 @@ def is_list(column: pa.Array) -> bool:
     return pa.types.is_nested(column.type) and hasattr(column.type, "value_type")
 
 
-def _lists(column: pa.Array) -> pa.Array:
+def read_label_lists(column: pa.Array, name: str) -> pa.Array:
     if not is_list(column):
         text = pc.utf8_trim_whitespace(as_text(column))
         if pc.any(pc.starts_with(text, "[")).as_py():
             entries = [_entries(value) for value in text.to_pylist()]
-            column = pa.array(entries, ARROW_TYPES["categories"])
+            column = pa.array(entries, pa.list_(pa.string()))
         else:
             column = pc.split_pattern(text, "|")
     column = pc.list_slice(column, 0, limits.LIST_ENTRIES, return_fixed_size_list=False)
-    labels = _labels(pc.list_flatten(column))
+    labels = read_labels(pc.list_flatten(column), name)
     rows = pc.list_parent_indices(column).filter(labels.is_valid()).to_numpy()
     return gathered(labels.drop_null(), np.bincount(rows, minlength=len(column)))
 
@@ -174,7 +138,7 @@ def gathered(entries: pa.Array, lengths: np.ndarray, absent: pa.Array | None = N
     return pa.ListArray.from_arrays(offsets, entries, mask=absent)
 
 
-def _vectors(column: pa.Array, name: str) -> pa.Array:
+def read_vectors(column: pa.Array, name: str) -> pa.Array:
     """Lists of float32. A vector with a gap or an infinite entry counts as missing."""
     if not is_list(column):
         text = pc.replace_substring_regex(as_text(column), r"[\[\](){}\"',;|\s]+", " ")

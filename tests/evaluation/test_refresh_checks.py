@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from towerline.config import Settings
-from towerline.steps.soundness import fault_of_vectors, list_overlap
+from towerline.evaluation.refresh_checks import fault_of_vectors, list_overlap
 
 
 def model(seed=0, items=400, recall=1.0):

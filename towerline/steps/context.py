@@ -11,10 +11,10 @@ from datetime import UTC, datetime
 from typing import Any, NoReturn
 
 from towerline.errors import TowerlineError
-from towerline.evaluation.history import read_records, write_index
-from towerline.evaluation.record import Outcome, RunRecord
 from towerline.registry import Registry
-from towerline.registry.liveness import watched
+from towerline.runs.liveness import watched
+from towerline.runs.record import Outcome, RunRecord
+from towerline.runs.store import read_records, write_index
 from towerline.steps import REFUSED, STARTED
 
 logger = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ STOPPED = "stopped from outside: cancelled or pre-empted"
 _RUNS_IN_TREND = 60
 
 
-class Run:
+class StepContext:
     """A run's record, kept under the root so that it outlives a failed or refused run."""
 
     def __init__(self, root: str, run_id: str, *, writes: bool = True) -> None:
@@ -59,7 +59,7 @@ class Run:
 
     def draw(self, record: RunRecord) -> str:
         """The HTML report of `record`, set beside the root's earlier runs."""
-        from towerline.evaluation import html_report
+        from towerline.runs.report.html import html_report
 
         earlier = read_records(self.registry, _RUNS_IN_TREND)
         return html_report(record, [other for other in earlier if other.id != record.id])
@@ -72,13 +72,13 @@ class Run:
 
 
 @contextmanager
-def step(name: str, root: str, run_id: str, *, writes: bool = True) -> Iterator[Run]:
+def step(name: str, root: str, run_id: str, *, writes: bool = True) -> Iterator[StepContext]:
     """Time a step and record how it ends. Any error becomes one line and exit status 1."""
     with _plain_log(), _sigterm_as_error():
         logger.info("%s started", name)
         run = None
         try:
-            run = Run(root, run_id, writes=writes)
+            run = StepContext(root, run_id, writes=writes)
             run.begin(name)
             with watched(run.registry.storage, run_id, beats=writes):
                 yield run

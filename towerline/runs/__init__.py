@@ -1,0 +1,1 @@
+"""Run records, where they are stored, and the reports drawn from them."""

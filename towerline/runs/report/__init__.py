@@ -1,0 +1,1 @@
+"""A run record as HTML and as Markdown."""
