@@ -20,9 +20,12 @@ from benchmarks.task import Task
 from towerline import FeatureExtractor, Recommender, Retriever, Settings, ingest
 from towerline.data import EventLog
 from towerline.evaluation import evaluate
-from towerline.features import batches, cooccurrence
-from towerline.model import history, lessons, optimizer, plan, towers, weights
-from towerline.retrieval.choices import Choices
+from towerline.features import cooccurrence
+from towerline.features.batching import batches
+from towerline.model import history, towers, weights
+from towerline.model import hyperparameters as plan
+from towerline.model.training import optimizer
+from towerline.ranking.training_set import Choices
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,8 @@ def without(name: str, signal: str) -> Variant:
     return changed(name, Choices, "of", blanked)
 
 
-def _layout_without_seen(**layout: Any) -> batches.Layout:
-    return replace(batches.Layout(**layout), exclude_seen=False)
+def _layout_without_seen(**layout: Any) -> batches.BatchLayout:
+    return replace(batches.BatchLayout(**layout), exclude_seen=False)
 
 
 def _no_gaps(histories: object, rows: object, events: np.ndarray, clock: str) -> np.ndarray:
@@ -79,7 +82,7 @@ VARIANTS = {
         Variant("Refreshed on the validation events", refresh=True),
     ],
     "ml-1m": [
-        changed("Seen items stay negatives", lessons, "Layout", _layout_without_seen),
+        changed("Seen items stay negatives", lessons, "BatchLayout", _layout_without_seen),
         USER_IDS,
         NO_MUON,
     ],

@@ -23,17 +23,17 @@ from benchmarks.index_peers import TARGET, Case, K
 from benchmarks.peers.environments import Environment
 from towerline import Retriever
 from towerline.config.retrieval import IndexSettings
-from towerline.retrieval.index import Index
-from towerline.retrieval.own_items import OwnItems
-from towerline.retrieval.ranking import items_of
-from towerline.retrieval.tuning import tuned_index
+from towerline.index.index import Index
+from towerline.index.item_sets import ItemSets
+from towerline.index.keys import items_of
+from towerline.index.tuning import tuned_index
 
 SCANN = Environment("scann", ("scann==1.4.2",))
 QUERIES = 2_000
 
 
 def towerline(case: Case, other_queries: np.ndarray) -> dict[str, Any]:
-    settings, own = IndexSettings(recall=TARGET, k=K), OwnItems.none(len(other_queries))
+    settings, own = IndexSettings(recall=TARGET, k=K), ItemSets.empty(len(other_queries))
     index, report = tuned_index(case.items, other_queries, own, settings, seed=0)
     index.save(saved := case.folder / "towerline")
     chosen = [report.structure, *(f"{name} {value}" for name, value in report.parameters.items())]

@@ -44,7 +44,7 @@ def with_pandas(folder: Path) -> None:
 def with_towerline(folder: Path) -> None:
     """The same from the same file, with all of ingest's checks, its split and its profile."""
     from towerline.data import ingest
-    from towerline.features import FeatureExtractor
+    from towerline.features.extractor import FeatureExtractor
     from towerline.schema import Schema
 
     ids_only = {"user": {"user_id": "id"}, "item": {"item_id": "id"}}

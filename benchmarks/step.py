@@ -32,8 +32,8 @@ class Bench:
     """A model with `size` items, and a tenth as many users, after a few steps of training."""
 
     def __init__(self, size: int) -> None:
-        from towerline.model.lessons import batches_for
-        from towerline.model.step import TrainingStep
+        from towerline.model.training.procedures import batches_for
+        from towerline.model.training.step import TrainingStep
 
         rng = np.random.default_rng(0)
         ids = {"user": rng.integers(size // 10, size=EVENTS), "item": np.arange(EVENTS) % size}
@@ -43,7 +43,8 @@ class Bench:
         log = ingest(SCHEMA, events, items=items, settings=settings)
         self.model = Recommender(FeatureExtractor(SCHEMA).fit(log), settings).train(log)
         # The budget only cuts that training short. The timed steps draw on all events.
-        self.model.plan = self.model.plan.model_copy(update={"latest_events": None})
+        chosen = self.model.hyperparameters
+        self.model.hyperparameters = chosen.model_copy(update={"latest_events": None})
         self.batches, self.step = batches_for(self.model, log, None), TrainingStep(self.model)
         self.feed = self.step.feed(self.batches, range(10**6))
         self.milliseconds()

@@ -19,7 +19,7 @@ _HOMES = {
     "Settings": "config",
     "TowerlineError": "errors",
     "ingest": "data",
-    "FeatureExtractor": "features",
+    "FeatureExtractor": "features.extractor",
     "Recommender": "model",
     "Retriever": "retrieval",
 }

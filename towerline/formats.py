@@ -1,6 +1,8 @@
 """JSON records that say which version of a stored format their folder follows."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -23,3 +25,12 @@ def read_record(file: Path, newest: int) -> dict[str, Any]:
             "upgrade Towerline"
         )
     return record
+
+
+@contextmanager
+def reporting_damage(folder: Path) -> Iterator[None]:
+    """Around the reading of a model's files, whose libraries each raise errors of their own."""
+    try:
+        yield
+    except (OSError, ValueError, KeyError, EOFError, RuntimeError) as error:
+        raise TowerlineError(f"{folder}: the model is damaged or was moved: {error}") from error

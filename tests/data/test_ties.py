@@ -4,8 +4,8 @@ import pytest
 from tests.data.logs import START, assert_same, daily, frame, schema, settings
 from towerline.data import ITEM, SLICE, TIME, TRAIN, USER, ingest
 from towerline.errors import TowerlineError
-from towerline.features import FeatureExtractor
-from towerline.features.batches import NEW_EVENT_WEIGHT, Layout
+from towerline.features.batching.batches import NEW_EVENT_WEIGHT, BatchLayout
+from towerline.features.extractor import FeatureExtractor
 
 TIMED, STEPPED = schema(timestamp="at"), schema(timestamp="at", order="step")
 
@@ -60,7 +60,7 @@ def test_a_random_split_keeps_histories_in_time_order_and_a_refresh_knows_the_ne
     events = log.events()
     assert events.groupby(USER)[TIME].is_monotonic_increasing.all()
     extractor = FeatureExtractor(TIMED).fit(log)
-    batch = extractor.make_batches(log, Layout(rows=10), learnt=[TRAIN])[0]
+    batch = extractor.make_batches(log, BatchLayout(rows=10), already_trained=[TRAIN])[0]
     users = batch["query"]["user_id"][batch["query"]["segment"]] - 1
     items = batch["candidate"]["item_id"][batch["query"]["history"]["target"]] - 1
     real = batch["weight"] > 0

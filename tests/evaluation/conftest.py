@@ -8,7 +8,7 @@ from towerline.config import Settings
 from towerline.data import EventLog, ingest
 from towerline.data.example import write_example
 from towerline.evaluation import Evaluation, evaluate
-from towerline.features import FeatureExtractor
+from towerline.features.extractor import FeatureExtractor
 from towerline.retrieval import Retriever
 from towerline.schema import Schema
 
@@ -44,6 +44,5 @@ def shop(tmp_path_factory):
         Schema.load(example.schema), example.events, example.users, items, settings=settings
     )
     retriever = trained_on(log, settings)
-    retriever.recommender.save(folder / "model")
-    training = json.loads((folder / "model/training.json").read_text())
+    training = json.loads((retriever.model.folder / "training.json").read_text())
     return Shop(log, settings, retriever, evaluate(retriever, log, settings), training)

@@ -9,8 +9,8 @@ from towerline import Retriever, ingest
 from towerline.data import ITEM, TEST, USER
 from towerline.evaluation import decide, evaluate
 from towerline.evaluation.refresh_checks import fault_of_lists
+from towerline.ranking.fitting import refreshed_terms
 from towerline.retrieval import Query
-from towerline.retrieval.fitting import refreshed_terms
 
 SCHEMA = planted.schema(timestamp="at")
 SETTINGS = planted.settings(seen="exclude")
@@ -51,7 +51,7 @@ def test_sessions_are_scored_by_the_lists_that_their_earlier_events_get(walked):
 
 def test_the_weights_that_are_served_are_fitted_on_the_newest_sessions_too(walked):
     model, log = walked
-    served = refreshed_terms(model.terms, model.recommender, log)
+    served = refreshed_terms(model.terms, model.model, log)
     assert served != model.terms
     assert served.towers == pytest.approx(model.terms.towers, rel=0.2)
 
@@ -82,10 +82,10 @@ def test_a_served_model_whose_fallback_is_far_worse_is_not_published():
     tested, log = evaluated(SCHEMA, events)
 
     def served(log):
-        return Retriever.build(tested.recommender, log, terms=tested.terms)
+        return Retriever.build(tested.model, log, terms=tested.terms)
 
     sound, broken = served(log), served(ingest(SCHEMA, events, settings=SETTINGS))
-    broken.scoring.signals["recent"] *= -1
+    broken.ranker.signals["recent"] *= -1
     assert fault_of_lists(sound, tested, floor=0.5) is None
     assert "fallback lists" in fault_of_lists(broken, tested, floor=0.5)
 
@@ -108,7 +108,7 @@ def test_a_sale_shapes_neither_the_weights_nor_the_verdict():
     assert "as in a sale: 1, 2" in verdict.reason
     usual = ingest(SCHEMA, events, settings=SETTINGS)
     assert evaluate(model, usual, SETTINGS).steady is None
-    without_sale = Retriever.build(model.recommender, usual.before_test()).terms
+    without_sale = Retriever.build(model.model, usual.before_test()).terms
     assert model.terms.towers == pytest.approx(without_sale.towers, rel=0.3)
 
 

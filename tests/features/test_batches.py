@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from towerline.features import FeatureRows, Histories
-from towerline.features.batches import Events, Layout, TrainingBatches
-from towerline.features.negatives import NegativeSampler
-from towerline.features.packing import Epoch
-from towerline.features.targets import later_events
+from towerline.features.batching.batches import BatchLayout, Events, TrainingBatches
+from towerline.features.batching.negatives import NegativeSampler
+from towerline.features.batching.packing import Epoch
+from towerline.features.batching.targets import later_events
 
 LENGTHS = st.lists(st.integers(0, 40), min_size=1, max_size=12).filter(any)
 
@@ -17,7 +17,7 @@ LENGTHS = st.lists(st.integers(0, 40), min_size=1, max_size=12).filter(any)
 def batches(rows, /, clock="order", **layout):
     histories = Histories.from_lists(rows, [range(len(row)) for row in rows])
     blank = FeatureRows.blank(len(rows), 0), FeatureRows.blank(histories.items.max() + 1, 0)
-    return TrainingBatches(Events(histories, None, *blank, clock), Layout(**layout))
+    return TrainingBatches(Events(histories, None, *blank, clock), BatchLayout(**layout))
 
 
 def positions(batch):

@@ -12,7 +12,9 @@ from sklearn.preprocessing import OrdinalEncoder
 from tests import planted
 from towerline import FeatureExtractor, Settings, TowerlineError, ingest
 from towerline.data import ITEM, USER
-from towerline.features import Histories, TfDatasetGenerator
+from towerline.features import Histories
+from towerline.features.batching.dataset import TfDatasetGenerator
+from towerline.features.pipeline_steps import IdEncoder
 
 SCHEMA = planted.schema(
     {"age": "number"}, {"tags": "categories"}, context={"device": "category"}, order="at"
@@ -50,7 +52,7 @@ def test_it_keeps_the_scikit_learn_contract(log):
 
 
 @pytest.mark.parametrize("reloaded", [False, True])
-def test_the_pipeline_encodes_tables_as_the_fast_path_does(log, reloaded, tmp_path):
+def test_its_pipeline_encodes_ids_and_features(log, reloaded, tmp_path):
     extractor = FeatureExtractor(SCHEMA).fit(log)
     if reloaded:
         extractor.save(tmp_path)
@@ -66,6 +68,26 @@ def test_the_pipeline_encodes_tables_as_the_fast_path_does(log, reloaded, tmp_pa
     assert extractor.user_codes(users[USER]).tolist() == [2, -1, 0]
     assert encoded["item_id"].ravel().tolist() == extractor.item_codes(log.items()[ITEM]).tolist()
     assert encoded["item_features"].tokens.tolist() == extractor.item_features_.tokens.tolist()
+
+
+def test_the_steps_of_its_pipeline_are_what_encodes(log):
+    extractor = FeatureExtractor(SCHEMA).fit(log)
+    extractor._ppl["item_id"].transformer.fit(pd.DataFrame({ITEM: ["x", "7"]}))
+    assert extractor.transform(log).items.tolist() == [0, 1, 1]
+    assert extractor.encode_item_features(log.items()).tokens.size
+    extractor._ppl["item_features"].set_params(transformer__columns={}).fit({"item": log.items()})
+    assert not extractor.encode_item_features(log.items()).tokens.size
+
+
+def test_the_id_encoder_gives_what_its_parent_gives():
+    fitted, asked = (
+        pd.DataFrame({"id": ["7", "a", "a", "é"]}),
+        pd.DataFrame({"id": ["é", "z", "7"]}),
+    )
+    parent = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1).fit(fitted)
+    codes = (encoder := IdEncoder().fit(fitted)).transform(asked)
+    assert codes.tolist() == parent.transform(asked).tolist()
+    assert encoder.inverse_transform(codes).tolist() == parent.inverse_transform(codes).tolist()
 
 
 def test_unknown_ids_are_left_out_and_contexts_stay_in_step(log):

@@ -3,9 +3,10 @@ from math import exp, log
 import numpy as np
 import pytest
 import tensorflow as tf
+import tensorflow_recommenders as tfrs
 
-from towerline.model import kernels, loss
-from towerline.model.optimizer import Optimizer
+from towerline.model import loss, ops
+from towerline.model.training.optimizer import Optimizer
 
 QUERIES = tf.constant([[1.0, 0.0], [0.0, 1.0], [0.6, 0.8]])
 ITEMS = tf.constant([[1.0, 0.0], [0.0, 1.0], [-1.0, 0.0]])
@@ -25,6 +26,34 @@ def test_a_loss_worked_by_hand_with_a_probability_of_1e_8():
         log(exp(-1.2) + exp(1.2) / 0.5 + exp(1.6) / 0.25) + 1.2,
     ]
     np.testing.assert_allclose(losses((0.5, 0.25, 1e-8)), by_hand, rtol=1e-5)
+
+
+@pytest.mark.parametrize("hard_negatives", [None, 3])
+@pytest.mark.parametrize("seed", range(3))
+def test_with_in_batch_negatives_it_is_the_loss_of_tfrs(seed, hard_negatives):
+    """TFRS also corrects the positive's logit, so they coincide where no item is sampled."""
+    rng, ids = np.random.default_rng(seed), np.array([0, 1, 2, 3, 4, 5, 6, 7, 8, 0])
+    queries, items = (ops.unit_length(rng.normal(size=(10, 4)).astype("f")) for _ in range(2))
+    weights = tf.constant(rng.uniform(0, 3, 10), tf.float32)
+    task = tfrs.tasks.Retrieval(
+        temperature=0.1, num_hard_negatives=hard_negatives, remove_accidental_hits=True
+    )
+    theirs = task(queries, items, weights, candidate_ids=tf.constant(ids))
+    hits, ratio = tf.constant(ids[:, None] == ids), (hard_negatives or 10) / 10
+    ours = loss.info_nce(queries, items, items, tf.zeros(10), hits, tf.constant(0.1), ratio)
+    assert float(tf.reduce_sum(ours * weights)) == pytest.approx(float(theirs), rel=1e-5)
+
+
+def test_its_logq_correction_is_that_of_tfrs():
+    """With further candidates that were sampled, beside a positive that is always there."""
+    rng = np.random.default_rng(0)
+    query, items = (ops.unit_length(rng.normal(size=(n, 4)).astype("f")) for n in (1, 8))
+    chances = tf.constant([1, *rng.uniform(0.01, 1, 7)], tf.float32)
+    task = tfrs.tasks.Retrieval(temperature=0.1)
+    theirs = task(query, items, candidate_sampling_probability=chances)
+    log_q, masked = tf.math.log(chances[1:]), tf.zeros([1, 7], tf.bool)
+    [ours] = loss.info_nce(query, items[:1], items[1:], log_q, masked, tf.constant(0.1))
+    assert float(ours) == pytest.approx(float(theirs), rel=1e-5)
 
 
 def test_the_lowest_temperature_does_not_overflow():
@@ -48,10 +77,10 @@ def test_negatives_above_their_positive_are_counted():
 @pytest.mark.parametrize(
     "function",
     [
-        kernels.rms_norm,
-        kernels.unit_length,
-        kernels.gelu,
-        lambda x: kernels.take_rows(x, tf.constant([2, 0, 2])),
+        ops.rms_norm,
+        ops.unit_length,
+        ops.gelu,
+        lambda x: ops.take_rows(x, tf.constant([2, 0, 2])),
         lambda x: loss.info_nce(
             x, ITEMS, x * 0.5, tf.constant([0.0, -1, -2]), OWN, 1 + x[0, 0] ** 2
         ),

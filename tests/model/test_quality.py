@@ -7,11 +7,11 @@ from scipy.stats import spearmanr
 
 from tests import planted
 from tests.planted import DAY
-from towerline import Retriever
+from towerline import Recommender, Retriever
 from towerline.evaluation import evaluate
 from towerline.features import Histories, Queries
-from towerline.retrieval.fitting import refreshed_terms
-from towerline.retrieval.scoring import Terms
+from towerline.ranking.fitting import refreshed_terms
+from towerline.ranking.ranker import Terms
 
 
 def evaluated(schema, events, users=None, items=None, **changes):
@@ -34,7 +34,7 @@ def test_three_events_a_user_split_by_time_still_beats_popularity():
     found, retriever = evaluated(planted.schema(timestamp="at"), zipf_events(3000, 3, 200, 4))
     assert found.metrics["ndcg@10"] > found.baseline_headline
 
-    model, nobody = retriever.recommender, np.array([-1])
+    model, nobody = Recommender.load(retriever.model.folder), np.array([-1])
     codes, now = model.extractor.item_codes(["1", "5"]), 1_700_000_000 + 100 * DAY
     a_year_on = Histories.from_lists([codes], [[now, now + 365 * DAY]])
     query = Queries(nobody, model.extractor.user_features_.take(nobody), a_year_on)

@@ -76,7 +76,7 @@ def test_a_saved_model_gives_the_same_vectors(base, tmp_path):
     loaded, queries = Recommender.load(tmp_path), planted.known_queries(model, log)
     assert (loaded.encode_users(queries) == model.encode_users(queries)).all()
     assert (loaded.encode_items() == model.encode_items()).all()
-    assert (loaded.plan, loaded.record) == (model.plan, model.record)
+    assert (loaded.hyperparameters, loaded.record) == (model.hyperparameters, model.record)
     assert {id(each) for each in named_weights(model).values()} == set(map(id, model.weights))
 
 

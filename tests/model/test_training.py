@@ -9,8 +9,8 @@ import pytest
 from tests import planted
 from towerline import Recommender
 from towerline.model import Checkpoint
-from towerline.model.schedule import Progress
-from towerline.model.validation import HeldOut
+from towerline.model.training import loop
+from towerline.model.training.schedule import Progress
 
 SCHEMA = planted.schema(order="at")
 EVENTS = planted.grouped_events(users=100)
@@ -52,7 +52,7 @@ def test_a_resumed_training_can_still_go_back_to_its_best_weights(base, tmp_path
 
     def train(on_save):
         scores = itertools.chain([1.0] * (not file.exists()), itertools.repeat(0.0))
-        monkeypatch.setattr(HeldOut, "ndcg", lambda *_: np.full(50, next(scores)))
+        monkeypatch.setattr(loop, "validation_ndcg", lambda *_: np.full(50, next(scores)))
         trained = Recommender(model.extractor, model.settings)
         return trained.train(log, checkpoint=Checkpoint(file, on_save))
 

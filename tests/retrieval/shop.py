@@ -85,6 +85,7 @@ def event_table():
 @dataclass(frozen=True)
 class Shop:
     log: object
+    recommender: object
     retriever: Retriever
     folder: Path
 
@@ -114,4 +115,4 @@ def trained_shop(scratch):
     recommender = Recommender(FeatureExtractor(SCHEMA).fit(past), SETTINGS).train(past)
     retriever = Retriever.build(recommender, log, SETTINGS)
     retriever.save(folder := scratch / "shop-model")
-    return Shop(log, retriever, folder)
+    return Shop(log, recommender, retriever, folder)

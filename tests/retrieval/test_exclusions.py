@@ -3,14 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tests import planted
 from towerline import Retriever, TowerlineError
 from towerline.retrieval import Event, Query, bulk
 from towerline.retrieval.export import export_model
-from towerline.retrieval.own_items import OwnItems
 
 SCHEMA = planted.schema(
     item={"colour": "category"},
@@ -98,21 +95,3 @@ def test_adding_a_withdrawn_item_lists_it_again(model, tmp_path):
     larger = Retriever.load(tmp_path)
     assert listed(larger, "0") == CATALOGUE - {"10"} | {"2", "new"}
     assert listed(larger, "0", where="colour=blue") == {"2", "new"}
-
-
-ROWS = st.lists(st.sets(st.integers(0, 9)), min_size=3, max_size=3)
-
-
-@given(ROWS, ROWS)
-def test_banning_items_keeps_the_bonus_of_all_others(own, banned):
-    def of(rows):
-        pairs = sorted(row << 32 | item for row, items in enumerate(rows) for item in items)
-        return OwnItems.banning(np.array(pairs, np.int64), len(rows))
-
-    given = of(own)
-    given.bonus[:] = given.items
-    both = given.with_banned(of(banned))
-    for row in range(3):
-        one = both.take(np.array([row]))
-        wanted = {item: item for item in own[row]} | dict.fromkeys(banned[row], -np.inf)
-        assert list(zip(one.items, one.bonus, strict=True)) == sorted(wanted.items())

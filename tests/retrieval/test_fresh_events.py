@@ -3,8 +3,8 @@ import pytest
 
 from tests.retrieval.shop import event_table
 from towerline import Retriever, Schema, Settings, TowerlineError, ingest
+from towerline.ranking.ranker import Terms
 from towerline.retrieval import Query
-from towerline.retrieval.scoring import Terms
 
 
 @pytest.mark.parametrize("clock", [{"order": "time"}, {}], ids=["ordered", "unordered"])

@@ -1,7 +1,9 @@
+import gc
 import json
 import shutil
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -25,8 +27,8 @@ from tests.retrieval.shop import (
 from towerline import Retriever, TowerlineError, ingest
 from towerline.data import ITEM, TEST, USER
 from towerline.evaluation import evaluate
+from towerline.ranking.ranker import Terms
 from towerline.retrieval import Event, Query
-from towerline.retrieval.scoring import Terms
 
 VARIED = [
     "u20",
@@ -54,12 +56,12 @@ def test_known_users_get_unseen_items_of_their_own_taste(shop, retriever):
 
 def test_scores_are_the_towers_plus_the_trend_plus_the_repeat_term(shop, retriever):
     terms = Terms(towers=9, trend={"popular": 0.5}, repeat={"had": -2})
-    model = Retriever.build(retriever.recommender, shop.log, terms=terms)
+    model = Retriever.build(retriever.model, shop.log, terms=terms)
     result = model.recommend("u20", 100, seen="allow")
     codes = model.item_ids.get_indexer(result.items)
     user = model.user_vectors[model.user_ids.get_loc("u20"), :-1]
     assert np.linalg.norm(user) == pytest.approx(9, abs=0.01)
-    wanted = model.recommender.encode_items()[codes] @ user + model.scoring.item_bias[codes]
+    wanted = shop.recommender.encode_items()[codes] @ user + model.ranker.item_bias[codes]
     wanted -= 2 * np.isin(result.items, list(shop.had("u20")))
     assert result.scores == pytest.approx(wanted, abs=0.01)
 
@@ -87,7 +89,7 @@ def test_ids_are_read_as_in_files_and_a_float_that_may_be_rounded_is_refused(ret
 
 def test_repeated_rows_in_the_item_table_change_nothing(retriever):
     log = ingest(SCHEMA, event_table(), user_table(), item_table(), settings=SETTINGS)
-    tidy = Retriever.build(retriever.recommender, log, terms=retriever.terms)
+    tidy = Retriever.build(retriever.model, log, terms=retriever.terms)
     lists = retriever.recommend(USERS, 100)
     assert lists == tidy.recommend(USERS, 100)
     assert all(len(set(one.items)) == len(one.items) for one in lists)
@@ -107,7 +109,7 @@ def test_a_user_who_had_95_of_100_items_gets_the_other_five(retriever):
 def test_a_user_of_whom_nothing_is_known_gets_popular_items_marked_as_a_fallback(retriever, query):
     result = retriever.recommend(query)
     assert not result.personal
-    by_popularity = np.argsort(-retriever.scoring.popularity, kind="stable")
+    by_popularity = np.argsort(-retriever.ranker.popularity, kind="stable")
     assert result.items == retriever.item_ids[by_popularity[:10]].tolist()
 
 
@@ -162,13 +164,13 @@ def test_rank_agrees_with_recommend(retriever):
         assert scores == pytest.approx(result.scores, abs=0.02)
 
 
-def test_similar_items_share_a_department_and_ignore_the_trend(retriever):
+def test_similar_items_share_a_department_and_ignore_the_trend(shop, retriever):
     result, unknown = retriever.similar(["i20", "no such item"], 10)
     assert result.personal
     assert not unknown.personal
     assert "i20" not in retriever.similar("i20", 1000).items
     assert share_in(GARDEN, result) == 1
-    vectors = pd.DataFrame(retriever.recommender.encode_items(), retriever.item_ids)
+    vectors = pd.DataFrame(shop.recommender.encode_items(), retriever.item_ids)
     assert result.scores == pytest.approx(vectors.loc[result.items] @ vectors.loc["i20"], abs=2e-3)
 
 
@@ -197,7 +199,7 @@ def test_a_loaded_model_gives_the_same_lists_at_any_k(shop, retriever):
 
 def test_the_evaluated_model_saved_and_loaded_gives_the_reported_recall(shop, tmp_path):
     past = shop.log.before_test()
-    evaluated = Retriever.build(shop.retriever.recommender, past, terms=shop.retriever.terms)
+    evaluated = Retriever.build(shop.recommender, past, terms=shop.retriever.terms)
     reported = evaluate(evaluated, shop.log, SETTINGS).metrics["recall@10"]
     evaluated.save(tmp_path)
     wanted = shop.log.events(slices=[TEST]).astype({USER: str, ITEM: str}).groupby(USER)[ITEM]
@@ -211,15 +213,50 @@ def test_a_moved_folder_answers_in_a_new_process_without_slow_imports(shop, retr
     program = """
 import json, sys
 from towerline import Retriever
+from towerline.retrieval import Query
+def slow():
+    return sorted({"tensorflow", "sklearn", "kfp", "duckdb"} & set(sys.modules))
 model = Retriever.load(sys.argv[1])
-lists = [*model.recommend(["u20", "nobody"], where="price<50"), model.similar("i20")]
-slow = {"tensorflow", "sklearn", "kfp", "duckdb"} & set(sys.modules)
-print(json.dumps([[one.items for one in lists], list(slow)]))
+asked = ["u20", "nobody", Query(user="u21", history=["i20"])]
+lists, first = [*model.recommend(asked, where="price<50"), model.similar("i20")], slow()
+lists.append(model.recommend(Query(features={"age": 21}, context={"device": "phone"})))
+print(json.dumps([[one.items for one in lists], first, slow()]))
 """
-    output = subprocess.check_output([sys.executable, "-c", program, tmp_path / "moved"])
-    wanted = [*retriever.recommend(["u20", "nobody"], where="price<50"), retriever.similar("i20")]
-    assert json.loads(output) == [[one.items for one in wanted], []]
+    done = subprocess.run([sys.executable, "-c", program, tmp_path / "moved"], capture_output=True)
+    asked = ["u20", "nobody", Query(user="u21", history=["i20"])]
+    wanted = [*retriever.recommend(asked, where="price<50"), retriever.similar("i20")]
+    wanted.append(retriever.recommend(Query(features={"age": 21}, context={"device": "phone"})))
+    assert done.stderr == b""
+    assert json.loads(done.stdout) == [[one.items for one in wanted], [], ["sklearn"]]
     assert not [file for file in shop.folder.rglob("*") if file.suffix in (".pkl", ".pickle")]
+
+
+def test_a_dropped_model_is_freed_at_once(shop):
+    gc.disable()
+    try:
+        model = Retriever.load(shop.folder)
+        model.warm_up()
+        parts = [weakref.ref(part) for part in (model, model.model.towers, model.histories)]
+        del model
+        assert [part() for part in parts] == [None] * 3
+    finally:
+        gc.enable()
+
+
+def test_figures_are_refused_for_a_model_that_has_seen_the_held_out_events(shop, retriever):
+    past = shop.log.before_test()
+    refreshed = shop.recommender.refresh(shop.recommender.extractor, shop.log).to_runtime()
+    with pytest.raises(TowerlineError, match=r"terms=retriever\.terms"):
+        Retriever.build(refreshed, shop.log)
+    for leaky in retriever, Retriever.build(refreshed, past, terms=retriever.terms):
+        with pytest.raises(TowerlineError, match="has seen the test events"):
+            evaluate(leaky, shop.log, SETTINGS)
+
+
+@pytest.mark.parametrize("term", ["trend", "repeat"])
+def test_a_weight_for_an_unknown_signal_is_refused(shop, retriever, term):
+    with pytest.raises(TowerlineError, match="no signal 'populer'"):
+        Retriever.build(retriever.model, shop.log, terms=Terms(**{term: {"populer": 1}}))
 
 
 def test_a_root_and_a_version_folder_load_too(shop, retriever, tmp_path):
@@ -243,7 +280,7 @@ def test_a_call_in_the_wrong_form_says_what_to_call(shop, retriever):
     with pytest.raises(TowerlineError, match=r"towerline\.ingest"):
         FeatureExtractor(SCHEMA).fit(event_table())
     with pytest.raises(TowerlineError, match=r"train\(log\)"):
-        Recommender(retriever.recommender.extractor).fit(shop.log)
+        Recommender(shop.recommender.extractor).fit(shop.log)
     with pytest.raises(TowerlineError, match=r"^Schema: user: exactly one column"):
         Schema(user={}, item={"item": "id"})
     with pytest.raises(TowerlineError, match="'sku'; the known ones are item, type, values"):
@@ -274,8 +311,9 @@ def test_saving_replaces_a_model_but_never_mixes_two_or_touches_other_files(shop
     source.save(tmp_path / "model")
     stale = Retriever.load(tmp_path / "model")
     source.save(tmp_path / "model")
+    assert stale.recommend("u20") == source.recommend("u20")
     with pytest.raises(TowerlineError, match="load it again"):
-        stale.recommend("u20")
+        stale.recommend(Query(history=["i20"]))
     with pytest.raises(TowerlineError, match="save it elsewhere"):
         source.save(shop.folder)
     (tmp_path / "mine/users").mkdir(parents=True)
@@ -319,7 +357,7 @@ def test_an_older_model_serves_a_log_with_ids_that_it_lacks(retriever):
     items = pd.concat([item_table()[:-1], NEW_ITEMS])
     events = pd.concat([events[events["item"] != IDS[-1]], later])
     log = ingest(SCHEMA, events, user_table(), items, settings=SETTINGS)
-    model = Retriever.build(retriever.recommender, log, terms=retriever.terms)
+    model = Retriever.build(retriever.model, log, terms=retriever.terms)
     result = model.recommend("a newcomer", 1000)
     assert set(result.items) == {*IDS[:-1], "new spade"} - set(MUSIC[10:12])
     assert np.isin(result.items[:10], MUSIC).mean() >= 0.9

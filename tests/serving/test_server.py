@@ -1,3 +1,4 @@
+import asyncio
 import dataclasses
 import json
 import os
@@ -25,6 +26,7 @@ from towerline.cli import app
 from towerline.registry import Registry
 from towerline.retrieval import Query
 from towerline.serving import Server
+from towerline.serving.batching import Batcher
 
 
 def wait_until(condition):
@@ -114,6 +116,31 @@ def test_every_route_gives_the_list_that_python_gives(client, retriever, query, 
     for route in ("/predict", "/v1/models/towerline:predict"):
         body = {"instances": [query, query], "parameters": options}
         assert client.post(route, json=body).json() == {"predictions": [wanted, wanted]}
+
+
+def test_queries_that_arrive_together_share_a_call_and_keep_their_own_answers(
+    retriever, monkeypatch
+):
+    sizes, answer = [], Retriever.answer
+    queries = [Query(user=user, history=[f"i{20 + n}"]) for n, user in enumerate(USERS[:6])]
+    wanted = [*retriever.recommend(queries[:4], 3), *retriever.recommend(queries[4:], 5)]
+
+    def counted(retriever, queries, *rest):
+        sizes.append(len(queries))
+        return answer(retriever, queries, *rest)
+
+    async def ask_at_once(asked):
+        batcher = Batcher()
+        calls = (batcher.answer(retriever, query, k, None) for query, k in asked)
+        return await asyncio.gather(*calls, return_exceptions=True)
+
+    monkeypatch.setattr(Retriever, "answer", counted)
+    asked = list(zip(queries, [3, 3, 3, 3, 5, 5], strict=True))
+    assert asyncio.run(ask_at_once(asked)) == wanted
+    assert sizes == [4, 2]
+    *sound, mistaken = asyncio.run(ask_at_once([*asked, (Query(context={"x": 1}), 3)]))
+    assert sound == wanted
+    assert isinstance(mistaken, TowerlineError)
 
 
 def test_a_batch_may_mix_ids_queries_and_items(client, retriever):

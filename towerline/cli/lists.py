@@ -72,8 +72,10 @@ def show(retriever: "Retriever", result: "Recommendations", as_json: bool) -> No
     if as_json:
         print(json.dumps(dataclasses.asdict(result)))
         return
+    from towerline.data.columns import CATEGORY, TEXT, columns_of
+
     kinds = retriever.schema.item_features
-    readable = [name for kind in ("text", "category") for name in kinds if kinds[name] == kind]
+    readable = columns_of(kinds, TEXT) + columns_of(kinds, CATEGORY)
     names = readable[:_SHOWN_COLUMNS]
     cells = retriever.items[names].iloc[retriever.item_ids.get_indexer(result.items)].fillna("")
     table = Table("rank", "item_id", "score", *names, box=box.SIMPLE_HEAD, pad_edge=False)

@@ -26,7 +26,7 @@ class ModelSettings(StrictModel):
     embedding_dim: int | None = Field(None, ge=2, le=1024)
     """The size of user and item vectors. By default it follows the data."""
     hidden_dims: list[PositiveInt] | None = None
-    """The hidden sizes of each tower's dense block. By default [128], or none in a hurry."""
+    """The hidden sizes of each tower's dense block. By default [128]."""
     dropout: float | None = Field(None, ge=0, lt=1)
     """The dropout rate. By default, more where items have few events each."""
     temperature: float | None = Field(None, ge=0.01, le=1)

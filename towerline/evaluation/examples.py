@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from towerline.data import ITEM, TIME
+from towerline.data.columns import CATEGORIES, CATEGORY, TEXT, columns_of
 from towerline.evaluation.holdout import ROW, Holdout, sample
 from towerline.evaluation.results import HEADLINE_K, Item, ItemExample, UserExample
 from towerline.retrieval import Retriever
@@ -21,9 +22,9 @@ class ItemNames:
         self._ids, self._table = retriever.item_ids, retriever.items
         kinds = retriever.schema.item_features
         some = self._table.iloc[:: len(self._table) // 1000 + 1]
-        texts = [name for name in kinds if kinds[name] == "text" and some[name].notna().any()]
+        texts = [name for name in columns_of(kinds, TEXT) if some[name].notna().any()]
         texts.sort(key=lambda name: some[name].str.len().median())
-        self._columns = texts[:1] or [name for name in kinds if kinds[name].startswith("categor")]
+        self._columns = texts[:1] or columns_of(kinds, CATEGORY, CATEGORIES)
 
     def items(self, ids: Iterable[str], hits: Collection[str] = ()) -> list[Item]:
         return [Item(id=item, name=self._name(item), hit=item in hits) for item in ids]

@@ -8,9 +8,10 @@ import pandas as pd
 import pyarrow as pa
 from scipy.sparse import csr_array
 
+from towerline import ragged
 from towerline.data import ITEM, SLICE, TEST, TIME, TRAIN, USER, VALIDATION, WEIGHT, EventLog
 from towerline.dates import DAY
-from towerline.features import Histories, ragged
+from towerline.features import Histories
 from towerline.questions import NEXT_EVENT, NEXT_VISIT, Question
 
 RECENT_SECONDS = 14 * DAY

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 
 from towerline.config import Settings
 from towerline.data import ITEM, TIME, EventLog
+from towerline.errors import TowerlineError
 from towerline.evaluation.baselines import baseline_lists, count_covisits
 from towerline.evaluation.examples import ItemNames, item_examples, user_examples
 from towerline.evaluation.holdout import PAST, ROW, Holdout
@@ -54,6 +55,11 @@ def evaluate(
     such users get what serving would give them, and such items are misses. Test events that no list
     may hold are left out. `new_since` is the time of the live version's newest event.
     """
+    if log.has_test and any(model.has_seen_all_of(log) for model in (retriever, live) if model):
+        raise TowerlineError(
+            "this model has seen the test events, so its figures would be wrong: evaluate one that "
+            "was trained and built on log.before_test(), and not refreshed"
+        )
     options, seed = settings.evaluation, settings.seed
     past = Histories.from_log(log, log.user_ids, log.item_ids, PAST)
     holdouts = Holdout.of(log, past, retriever.seen == "exclude", options.max_users, seed)

@@ -1,4 +1,4 @@
-"""A first guess at item vectors, from which items share users."""
+"""Spectral initialisation of item embeddings, from co-occurrence in histories."""
 
 from dataclasses import replace
 

@@ -1,107 +1,129 @@
-"""One scikit-learn transformer per column type, and the one that runs them over a table."""
+"""A scikit-learn transformer for each column type. Each takes one column, from Arrow or pandas."""
 
-from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from towerline.config.model import FeatureSettings
+from towerline.data.columns import CATEGORIES, CATEGORY, NUMBER, TEXT, VECTOR, ColumnType
 from towerline.data.columns.scalars import TRUTH_VALUES
 from towerline.errors import TowerlineError
-from towerline.features.rows import FeatureRows
 
 # Long text is cut before it is split, so that its length costs nothing.
 CHARACTERS_PER_TOKEN = 32
+_DEFAULTS = FeatureSettings()
 
 
-class TokenEncoder(TransformerMixin, BaseEstimator):
-    """A category, a list of them or a text, as a bag of unit length.
+class ColumnEncoder(TransformerMixin, BaseEstimator):
+    """`state` gives what was fitted as JSON values, and `restore` takes that back."""
 
-    Missing values, and tokens too rare to learn anything from, add nothing to the bag.
-    """
-
-    def __init__(self, kind: str, settings: FeatureSettings) -> None:
-        self.kind = kind
+    def __init__(self, settings: FeatureSettings | None = None) -> None:
         self.settings = settings
 
-    def fit(self, column: pd.Series, y: None = None) -> Self:
-        counts = pc.value_counts(self._split(column)[1])
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.one_d_array, tags.input_tags.two_d_array = True, False
+        tags.input_tags.allow_nan = True
+        return tags
+
+    @property
+    def _limits(self) -> FeatureSettings:
+        return self.settings or _DEFAULTS
+
+
+class CategoryEncoder(ColumnEncoder):
+    """A one-hot vector. Missing, unknown and rare values give a row of zeros."""
+
+    def fit(self, X: Any, y: None = None) -> Self:
+        counts = pc.value_counts(self._tokenize(X)[1])
         common = (
             pa.table({"token": counts.field("values"), "count": counts.field("counts")})
-            .filter((pc.field("count") >= self.settings.min_count) & (pc.field("token") != ""))
+            .filter((pc.field("count") >= self._limits.min_count) & (pc.field("token") != ""))
             .sort_by([("count", "descending"), ("token", "ascending")])
         )
-        return self.restore(common["token"][: self.settings.max_vocabulary].to_pylist())
+        return self.restore(common["token"][: self._limits.max_vocabulary].to_pylist())
 
-    def transform(self, column: pd.Series) -> sparse.csr_matrix:
-        rows, tokens = self._split(column)
+    def transform(self, X: Any) -> sparse.csr_matrix:
+        check_is_fitted(self)
+        rows, tokens = self._tokenize(X)
         distinct = tokens.dictionary_encode()
-        codes = self.names_.get_indexer(distinct.dictionary.to_pandas())[distinct.indices]
+        codes = np.array([self.vocabulary_.get(t, -1) for t in distinct.dictionary.tolist()], int)
+        codes = codes[distinct.indices.to_numpy()]
         known = codes >= 0
         bags = sparse.csr_matrix(
             (np.ones(known.sum(), np.float32), (rows[known], codes[known])),
-            shape=(len(column), len(self.names_)),
+            shape=(len(X), len(self.vocabulary_)),
         )
         sizes = np.diff(bags.indptr)
         bags.data = np.repeat(np.maximum(sizes, 1) ** -0.5, sizes).astype(np.float32)
         return bags
 
-    def _split(self, column: pd.Series) -> tuple[np.ndarray, pa.Array]:
-        """Every token of the column, and the row that each came from."""
-        limit = self.settings.max_tokens
-        kind = pa.list_(pa.large_string()) if self.kind == "categories" else pa.large_string()
-        # pandas holds text in Arrow already; a column with no value at all has some other type.
-        cells = column if column.dtype == "str" else column.to_numpy(object)
-        values = pa.table([pa.array(cells, kind, from_pandas=True)], ["cell"])[
-            "cell"
-        ].combine_chunks()
-        if self.kind == "category":
-            return np.flatnonzero(values.is_valid()), values.drop_null()
-        if self.kind == "text":
-            start = pc.utf8_slice_codeunits(values, 0, limit * CHARACTERS_PER_TOKEN)
-            # Chinese and Japanese have no spaces, so each of their characters is a token.
-            spaced = pc.replace_substring_regex(pc.utf8_lower(start), r"\p{Han}", r" \0 ")
-            words = pc.replace_substring_regex(spaced, r"[^\p{L}\p{M}\p{N}]+", " ")
-            values = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(words))
-        values = pc.list_slice(values, 0, limit)
-        rows, tokens = pc.list_parent_indices(values), pc.list_flatten(values)
-        return rows.filter(tokens.is_valid()).to_numpy(), tokens.drop_null()
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        return np.array(self.state(), object)
 
     def state(self) -> list[str]:
-        return self.names_.tolist()
+        return list(self.vocabulary_)
 
     def restore(self, state: list[str]) -> Self:
         # A model of format 1 may hold `True`, which files and requests now give as `true`.
         for word in set(TRUTH_VALUES).difference(state):
             if spelled := next((token for token in state if token.lower() == word), None):
                 state = [word if token == spelled else token for token in state]
-        self.names_ = pd.Index(state, dtype=str)
+        self.vocabulary_ = {token: code for code, token in enumerate(state)}
         return self
 
+    def _tokenize(self, column: Any) -> tuple[np.ndarray, pa.Array]:
+        """Each token's row, and the tokens."""
+        values = _as_arrow(column, pa.large_string())
+        return np.flatnonzero(values.is_valid()), values.drop_null()
 
-class NumberEncoder(TransformerMixin, BaseEstimator):
-    """A number, as a blend of the two quantiles around it: no outlier can swamp a tower.
 
-    Values past the fitted range count as its ends. Missing and infinite values add nothing.
+class MultiCategoryEncoder(CategoryEncoder):
+    """A list of categories, as a multi-hot vector of unit length."""
+
+    def _tokenize(self, column: Any) -> tuple[np.ndarray, pa.Array]:
+        lists = pc.list_slice(self._lists(column), 0, self._limits.max_tokens)
+        rows, tokens = pc.list_parent_indices(lists), pc.list_flatten(lists)
+        return rows.filter(tokens.is_valid()).to_numpy(), tokens.drop_null()
+
+    def _lists(self, column: Any) -> pa.Array:
+        return _as_arrow(column, pa.list_(pa.large_string()))
+
+
+class TextEncoder(MultiCategoryEncoder):
+    """A binary bag of lower-cased words, of unit length."""
+
+    def _lists(self, column: Any) -> pa.Array:
+        text = _as_arrow(column, pa.large_string())
+        start = pc.utf8_slice_codeunits(text, 0, self._limits.max_tokens * CHARACTERS_PER_TOKEN)
+        # Chinese and Japanese have no spaces, so each of their characters is a token.
+        spaced = pc.replace_substring_regex(pc.utf8_lower(start), r"\p{Han}", r" \0 ")
+        words = pc.replace_substring_regex(spaced, r"[^\p{L}\p{M}\p{N}]+", " ")
+        return pc.utf8_split_whitespace(pc.utf8_trim_whitespace(words))
+
+
+class NumberEncoder(ColumnEncoder):
+    """Linear interpolation between the two quantiles around a number, so outliers are bounded.
+
+    Values past the fitted range are clipped. Missing and infinite values give a row of zeros.
     """
 
-    def __init__(self, settings: FeatureSettings) -> None:
-        self.settings = settings
-
-    def fit(self, column: pd.Series, y: None = None) -> Self:
-        values = column.to_numpy(np.float64, na_value=np.nan)
+    def fit(self, X: Any, y: None = None) -> Self:
+        values = _as_floats(X)
         values = values[np.isfinite(values)]
-        shares = np.linspace(0, 1, self.settings.quantiles)
+        shares = np.linspace(0, 1, self._limits.quantiles)
         knots = np.quantile(values, shares, method="nearest") if len(values) else values
         return self.restore(np.unique(knots).tolist())
 
-    def transform(self, column: pd.Series) -> sparse.csr_matrix:
-        values = column.to_numpy(np.float64, na_value=np.nan)
+    def transform(self, X: Any) -> sparse.csr_matrix:
+        check_is_fitted(self)
+        values = _as_floats(X)
         shape = (len(values), len(self.knots_))
         if not self.knots_:
             return sparse.csr_matrix(shape, dtype=np.float32)
@@ -112,31 +134,35 @@ class NumberEncoder(TransformerMixin, BaseEstimator):
         knots = np.concatenate([below, above]).astype(np.int32)
         return sparse.csr_matrix((weights, (np.tile(rows, 2), knots)), shape=shape)
 
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        return np.array([f"quantile {place}" for place in range(len(self.knots_))], object)
+
     def state(self) -> list[float]:
         return self.knots_
 
     def restore(self, state: list[float]) -> Self:
         self.knots_ = state
-        self.names_ = pd.Index([f"quantile {place}" for place in range(len(state))], dtype=str)
         return self
 
 
-class VectorEncoder(TransformerMixin, BaseEstimator):
+class VectorEncoder(ColumnEncoder):
     """A pretrained embedding, centred and scaled to a typical length of 1. Missing is all zeros."""
 
-    def fit(self, column: pd.Series, y: None = None) -> Self:
-        present = column.dropna()
-        if present.empty:
+    def fit(self, X: Any, y: None = None) -> Self:
+        present = _as_vectors(X).drop_null()
+        if not len(present):
             return self.restore({"mean": [], "scale": 1.0})
-        vectors = _stack(present, len(present.iloc[0]))
+        vectors = _as_matrix(present, len(present[0]))
         scale = float(np.sqrt(vectors.var(axis=0, dtype=np.float64).sum()))
         return self.restore({"mean": vectors.mean(axis=0).tolist(), "scale": scale or 1.0})
 
-    def transform(self, column: pd.Series) -> np.ndarray:
-        encoded = np.zeros((len(column), len(self.mean_)), np.float32)
-        present = column.notna().to_numpy()
-        if encoded.size and present.any():
-            encoded[present] = (_stack(column[present], len(self.mean_)) - self.mean_) / self.scale_
+    def transform(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        column, width = _as_vectors(X), len(self.mean_)
+        encoded = np.zeros((len(column), width), np.float32)
+        if width:
+            rows = np.flatnonzero(column.is_valid())
+            encoded[rows] = (_as_matrix(column.drop_null(), width) - self.mean_) / self.scale_
         return encoded
 
     def state(self) -> dict[str, Any]:
@@ -147,58 +173,37 @@ class VectorEncoder(TransformerMixin, BaseEstimator):
         return self
 
 
-def _stack(column: pd.Series, width: int) -> np.ndarray:
-    if wrong := {len(vector) for vector in column} - {width}:
-        raise TowerlineError(
-            f"column '{column.name}' has vectors of {width} numbers, and one of {wrong.pop()}"
-        )
-    return np.nan_to_num(np.array(column.tolist(), np.float32), posinf=0, neginf=0)
+ENCODERS: dict[ColumnType, Any] = {
+    CATEGORY: CategoryEncoder,
+    CATEGORIES: MultiCategoryEncoder,
+    TEXT: TextEncoder,
+    NUMBER: NumberEncoder,
+    VECTOR: VectorEncoder,
+}
 
 
-class FeatureEncoder(TransformerMixin, BaseEstimator):
-    """All feature columns of one table, as `FeatureRows` over one shared range of tokens."""
+def _as_arrow(column: Any, arrow_type: pa.DataType) -> pa.Array:
+    if not isinstance(column, pa.Array):
+        # pandas holds text in Arrow already; a column with no value at all has some other type.
+        is_other_series = hasattr(column, "to_numpy") and column.dtype != "str"
+        cells = column.to_numpy(object) if is_other_series else column
+        converted = pa.array(cells, arrow_type, from_pandas=True)
+        column = converted if isinstance(converted, pa.Array) else converted.combine_chunks()
+    return column.cast(arrow_type)
 
-    def __init__(self, columns: Mapping[str, str], settings: FeatureSettings) -> None:
-        self.columns = columns
-        self.settings = settings
 
-    def fit(self, table: pd.DataFrame, y: None = None) -> Self:
-        self.encoders_ = {name: self._encoder(name).fit(table[name]) for name in self.columns}
-        return self
+def _as_floats(column: Any) -> np.ndarray:
+    if not isinstance(column, pa.Array):
+        column = pa.array(column, from_pandas=True)
+    return column.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
-    def transform(self, table: pd.DataFrame) -> FeatureRows:
-        if not self.columns:
-            return FeatureRows.blank(len(table), 0)
-        parts = [encoder.transform(table[name]) for name, encoder in self.encoders_.items()]
-        no_bags = sparse.csr_matrix((len(table), 0), dtype=np.float32)
-        no_vectors = np.zeros((len(table), 0), np.float32)
-        bags = sparse.hstack([no_bags, *filter(sparse.issparse, parts)], format="csr")
-        vectors = np.hstack([no_vectors, *(part for part in parts if not sparse.issparse(part))])
-        offsets, tokens = bags.indptr.astype(np.int64), bags.indices.astype(np.int32)
-        return FeatureRows(offsets, tokens, bags.data, vectors)
 
-    def token_names(self) -> pd.Index:
-        """What each token code stands for, so that a warm start can follow it."""
-        names = [
-            f"{column!r}:" + encoder.names_
-            for column, encoder in self.encoders_.items()
-            if not isinstance(encoder, VectorEncoder)
-        ]
-        return pd.Index([], dtype=str).append(names)
+def _as_vectors(column: Any) -> pa.Array:
+    return _as_arrow(column, pa.large_list(pa.float32()))
 
-    def vector_width(self) -> int:
-        encoders = self.encoders_.values()
-        return sum(len(each.mean_) for each in encoders if isinstance(each, VectorEncoder))
 
-    def state(self) -> dict[str, Any]:
-        return {name: encoder.state() for name, encoder in self.encoders_.items()}
-
-    def restore(self, state: dict[str, Any]) -> Self:
-        self.encoders_ = {name: self._encoder(name).restore(state[name]) for name in self.columns}
-        return self
-
-    def _encoder(self, column: str) -> Any:
-        kind = self.columns[column]
-        if kind == "number":
-            return NumberEncoder(self.settings)
-        return VectorEncoder() if kind == "vector" else TokenEncoder(kind, self.settings)
+def _as_matrix(vectors: pa.Array, width: int) -> np.ndarray:
+    if wrong := set(pc.list_value_length(vectors).unique().tolist()) - {width}:
+        raise TowerlineError(f"has vectors of {width} numbers, and one of {wrong.pop()}")
+    entries = vectors.flatten().to_numpy(zero_copy_only=False)
+    return np.nan_to_num(entries, posinf=0, neginf=0).reshape(len(vectors), width)

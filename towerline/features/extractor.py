@@ -1,58 +1,37 @@
 """The scikit-learn transformer that turns an event log into codes, features and histories."""
 
-import json
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import OrdinalEncoder
 from sklearn.utils.validation import check_is_fitted
 
 from towerline.config.model import FeatureSettings
 from towerline.data import ITEM, USER, EventLog
 from towerline.errors import TowerlineError
-from towerline.features.dataset import TfDatasetGenerator
-from towerline.features.encoders import FeatureEncoder
+from towerline.features.batching.dataset import TfDatasetGenerator
 from towerline.features.histories import Histories
+from towerline.features.pipeline_steps import TableStep, id_transformer
 from towerline.features.rows import FeatureRows
-from towerline.formats import read_record, write_record
+from towerline.features.stored import StoredFeatures, feature_columns, save_features
+from towerline.features.table_encoder import TableEncoder
 from towerline.schema import Schema
 
-FORMAT = 1
+ID_COLUMNS = {"user": USER, "item": ITEM}
 # Contexts come one to an event, so their vocabularies are fitted on an even sample.
 CONTEXT_SAMPLE = 500_000
 DEFAULTS = FeatureSettings()
 
 
-class TableStep(TransformerMixin, BaseEstimator):
-    """Runs `transformer` on one of several named tables, and adds its result as `output`."""
-
-    def __init__(self, table: str, output: str, transformer: Any) -> None:
-        self.table = table
-        self.output = output
-        self.transformer = transformer
-
-    def fit(self, tables: dict[str, Any], y: None = None) -> Self:
-        self.transformer.fit(tables[self.table])
-        return self
-
-    def transform(self, tables: dict[str, Any]) -> dict[str, Any]:
-        return {**tables, self.output: self.transformer.transform(tables[self.table])}
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return any(name.endswith("_") for name in vars(self.transformer))
-
-
 class FeatureExtractor(TfDatasetGenerator, TransformerMixin, BaseEstimator):
     """Learns vocabularies and statistics from an `EventLog`, as its schema describes it.
 
-    A code is a position in `user_ids_` or `item_ids_`; -1 stands for an unknown id.
+    All encoding is done by the steps of the Pipeline in `_ppl`. A code is a position in
+    `user_ids_` or `item_ids_`; -1 stands for an unknown id.
     """
 
     def __init__(self, schema: Schema, settings: FeatureSettings = DEFAULTS) -> None:
@@ -65,20 +44,19 @@ class FeatureExtractor(TfDatasetGenerator, TransformerMixin, BaseEstimator):
                 f"FeatureExtractor.fit takes a log, not a {type(log).__name__}: call "
                 "towerline.ingest(schema, events) first"
             )
-        self.encoders_ = self._new_encoders()
+        columns = feature_columns(self.schema).items()
+        self._ppl = _pipeline({table: TableEncoder(of, self.settings) for table, of in columns})
         tables = {"user": log.users(), "item": log.items(), "context": self._some_contexts(log)}
-        self.user_ids_, self.item_ids_ = _index(log.user_ids), _index(log.item_ids)
-        self.__dict__.pop("_ppl", None)
-        for table, encoder in self.encoders_.items():
-            encoder.fit(tables[table])
-        self.user_features_ = self.encode_user_features(tables["user"])
-        self.item_features_ = self.encode_item_features(tables["item"])
+        encoded = self._ppl.fit_transform(tables)
+        self.user_features_ = encoded["user_features"]
+        self.item_features_ = encoded["item_features"]
         return self
 
     def transform(self, log: EventLog, slices: Sequence[int] | None = None) -> Histories:
         """Row r holds the events of user code r. Events with an unknown id are left out."""
         check_is_fitted(self)
-        return Histories.from_log(log, self.user_ids_, self.item_ids_, slices)
+        users, items = self.user_codes(log.user_ids), self.item_codes(log.item_ids)
+        return Histories.from_codes(log, users, items, len(self.user_ids_), slices)
 
     def transform_contexts(self, log: EventLog, slices: Sequence[int] | None = None) -> FeatureRows:
         """The context of each event that `transform` keeps, in the same order."""
@@ -94,65 +72,54 @@ class FeatureExtractor(TfDatasetGenerator, TransformerMixin, BaseEstimator):
         return FeatureRows.spooled(parts(), self.encoders_["context"].vector_width())
 
     def user_codes(self, ids: Iterable[str]) -> np.ndarray:
-        return _codes(self.user_ids_, ids)
+        return self._encode("user_id", _id_table("user", ids)).ravel()
 
     def item_codes(self, ids: Iterable[str]) -> np.ndarray:
-        return _codes(self.item_ids_, ids)
+        return self._encode("item_id", _id_table("item", ids)).ravel()
 
     def encode_user_features(self, table: pd.DataFrame) -> FeatureRows:
-        return self.encoders_["user"].transform(table)
+        return self._encode("user_features", table)
 
     def encode_item_features(self, table: pd.DataFrame) -> FeatureRows:
-        return self.encoders_["item"].transform(table)
+        return self._encode("item_features", table)
 
     def encode_context(self, table: pd.DataFrame) -> FeatureRows:
-        return self.encoders_["context"].transform(table)
+        return self._encode("context_features", table)
+
+    @property
+    def user_ids_(self) -> pd.Index:
+        return self._ppl["user_id"].transformer.named_transformers_["id"].categories_[0]
+
+    @property
+    def item_ids_(self) -> pd.Index:
+        return self._ppl["item_id"].transformer.named_transformers_["id"].categories_[0]
+
+    @property
+    def encoders_(self) -> dict[str, TableEncoder]:
+        tables = feature_columns(self.schema)
+        return {table: self._ppl[f"{table}_features"].transformer for table in tables}
 
     def save(self, folder: Path | str) -> None:
         check_is_fitted(self)
-        folder = Path(folder)
-        for table in ("user", "item"):
-            getattr(self, f"{table}_features_").save(folder / table)
-            pd.DataFrame({"id": getattr(self, f"{table}_ids_")}).to_parquet(
-                folder / table / "ids.parquet"
-            )
-        record = {
-            "schema": json.loads(self.schema.model_dump_json(exclude_defaults=True)),
-            "settings": self.settings.model_dump(),
-            "encoders": {table: encoder.state() for table, encoder in self.encoders_.items()},
+        tables = {
+            "user": (self.user_ids_, self.user_features_),
+            "item": (self.item_ids_, self.item_features_),
         }
-        write_record(folder / "features.json", FORMAT, record)
+        save_features(Path(folder), self.schema, self.settings, self.encoders_, tables)
 
     @classmethod
     def load(cls, folder: Path | str) -> Self:
-        folder = Path(folder)
-        record = read_record(folder / "features.json", FORMAT)
-        self = cls(Schema(**record["schema"]), FeatureSettings(**record["settings"]))
-        self.encoders_ = self._new_encoders()
-        for table, encoder in self.encoders_.items():
-            encoder.restore(record["encoders"][table])
-        for table in ("user", "item"):
-            ids = pd.read_parquet(folder / table / "ids.parquet")["id"]
-            setattr(self, f"{table}_ids_", _index(ids))
-            setattr(self, f"{table}_features_", FeatureRows.load(folder / table))
+        stored = StoredFeatures(Path(folder))
+        self = cls(stored.schema, stored.settings)
+        self._ppl = _pipeline(stored.encoders)
+        for table, ids in {"user": stored.user_ids, "item": stored.item_ids}.items():
+            self._ppl[f"{table}_id"].transformer.fit(_id_table(table, ids))
+        self.user_features_, self.item_features_ = stored.users, stored.items
         return self
 
-    @cached_property
-    def _ppl(self) -> Pipeline:
-        """The fitted steps, put together on demand: OrdinalEncoder takes seconds a million ids."""
-        steps = [_id_step("user", USER, self.user_ids_), _id_step("item", ITEM, self.item_ids_)]
-        steps += [
-            TableStep(table, f"{table}_features", encoder)
-            for table, encoder in self.encoders_.items()
-        ]
-        return Pipeline([(step.output, step) for step in steps])
-
-    def _new_encoders(self) -> dict[str, FeatureEncoder]:
-        return {
-            "user": FeatureEncoder(self.schema.user_features, self.settings),
-            "item": FeatureEncoder(self.schema.item_features, self.settings),
-            "context": FeatureEncoder(self.schema.context, self.settings),
-        }
+    def _encode(self, step: str, table: pd.DataFrame) -> Any:
+        check_is_fitted(self)
+        return self._ppl[step].transformer.transform(table)
 
     def _some_contexts(self, log: EventLog) -> pd.DataFrame:
         if not self.schema.context:
@@ -166,20 +133,11 @@ class FeatureExtractor(TfDatasetGenerator, TransformerMixin, BaseEstimator):
         return pd.concat(parts, ignore_index=True)
 
 
-def _id_step(table: str, column: str, ids: pd.Index) -> TableStep:
-    encoder = OrdinalEncoder(
-        categories=[ids.to_numpy(object)],
-        dtype=np.int32,
-        handle_unknown="use_encoded_value",
-        unknown_value=-1,
-    )
-    step = TableStep(table, f"{table}_id", ColumnTransformer([("id", encoder, [column])]))
-    return step.fit({table: ids[:1].to_frame(name=column)})
+def _pipeline(encoders: Mapping[str, TableEncoder]) -> Pipeline:
+    steps = [TableStep(t, f"{t}_id", id_transformer(column)) for t, column in ID_COLUMNS.items()]
+    steps += [TableStep(table, f"{table}_features", each) for table, each in encoders.items()]
+    return Pipeline([(step.output, step) for step in steps])
 
 
-def _index(ids: Iterable[str]) -> pd.Index:
-    return pd.Index(ids, dtype=str).rename(None)
-
-
-def _codes(known: pd.Index, ids: Iterable[str]) -> np.ndarray:
-    return known.get_indexer(pd.Index(ids, dtype=str)).astype(np.int32)
+def _id_table(table: str, ids: Iterable[str]) -> pd.DataFrame:
+    return pd.DataFrame({ID_COLUMNS[table]: pd.Index(ids, dtype=str)})

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from towerline.features import ragged
+from towerline import ragged
 from towerline.features.rows import FeatureRows
 from towerline.robust import clock_of, event_limit
+from towerline.schema import ITEM, TIME, USER, WEIGHT
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,7 +48,7 @@ class Histories:
 
     @property
     def now(self) -> int:
-        """The time of about the newest event."""
+        """The time of the newest event, outliers aside."""
         return clock_of(self.times[self.offsets[1:][self.lengths > 0] - 1])
 
     @classmethod
@@ -79,11 +80,20 @@ class Histories:
         item_ids: "pd.Index",
         slices: Sequence[int] | None = None,
     ) -> Self:
-        """A row for each of `user_ids`, streamed to disk. Events with other ids are left out."""
-        from towerline.data import ITEM, TIME, USER, WEIGHT
+        """A row for each of `user_ids`. Events with other ids are left out."""
+        users, items = user_ids.get_indexer(log.user_ids), item_ids.get_indexer(log.item_ids)
+        return cls.from_codes(log, users, items, len(user_ids), slices)
 
-        user_codes = user_ids.get_indexer(log.user_ids)
-        item_codes = item_ids.get_indexer(log.item_ids)
+    @classmethod
+    def from_codes(
+        cls,
+        log: "EventLog",
+        user_codes: np.ndarray,
+        item_codes: np.ndarray,
+        n_users: int,
+        slices: Sequence[int] | None = None,
+    ) -> Self:
+        """The same, given the code of each of the log's ids or -1. Events are spooled to disk."""
         lengths = np.zeros(len(user_codes), np.int64)
         items, times, weights = map(ragged.Spool, (np.int32, np.int64, np.float32))
         for batch in log.batches([USER, ITEM, TIME, WEIGHT], slices):
@@ -95,7 +105,8 @@ class Histories:
             times.append(batch[TIME].to_numpy()[known])
             weights.append(batch[WEIGHT].to_numpy()[known])
         streamed = cls(ragged.offsets_of(lengths), items.finish(), times.finish(), weights.finish())
-        rows = log.user_ids.get_indexer(user_ids)
+        rows = np.full(n_users, -1)
+        rows[user_codes[user_codes >= 0]] = np.flatnonzero(user_codes >= 0)
         if (np.diff(rows[rows >= 0]) < 0).any():
             return streamed.take(rows)
         # In the log's own order of users the events can stay on disk.
@@ -119,7 +130,7 @@ class Histories:
         return self.times == self.times[self.offsets[self.rows + 1] - 1]
 
     def continued(self, fresh: "Histories", now: int, gap: int) -> Self:
-        """Each row followed by its fresh events. Those bring no times, and get them `gap` apart."""
+        """Each row followed by its fresh events. Those have no times, and are put `gap` apart."""
         start, stored = np.full(len(self), now), self.lengths > 0
         start[stored] = np.maximum(now, self.times[self.offsets[1:][stored] - 1])
         rows = fresh.rows

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from towerline.features import ragged
+from towerline import ragged
 
 
 @dataclass(frozen=True)

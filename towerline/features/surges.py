@@ -1,4 +1,4 @@
-"""Items that take over a log for some days, as in a sale.
+"""Items whose share of the events spikes for some days, as in a sale.
 
 A few such items would otherwise decide the score's weights and the gate's verdict, for weeks in
 which nobody wants them any more.

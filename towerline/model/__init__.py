@@ -1,11 +1,12 @@
-"""The two towers and their training. The only package that imports TensorFlow."""
+"""The two towers and their training. Only training and export import this package."""
 
 from towerline.model.startup import load_tensorflow
 
 load_tensorflow()
 
-from towerline.model.checkpoint import Checkpoint
 from towerline.model.devices import is_chief, require_gpu
 from towerline.model.recommender import Recommender
+from towerline.model.towers import CandidateTower, QueryTower
+from towerline.model.training.checkpoint import Checkpoint
 
-__all__ = ["Checkpoint", "Recommender", "is_chief", "require_gpu"]
+__all__ = ["CandidateTower", "Checkpoint", "QueryTower", "Recommender", "is_chief", "require_gpu"]

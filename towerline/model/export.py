@@ -1,25 +1,30 @@
 """The query tower as a SavedModel that needs no Towerline to run."""
 
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import tensorflow as tf
 
 from towerline.features import FeatureRows
-from towerline.features.batches import GAP_BUCKETS
+from towerline.features.query_batches import GAP_BUCKETS
+from towerline.model.two_towers import TwoTowerModel
 
-if TYPE_CHECKING:
-    from towerline.model.recommender import Recommender
+
+def export_query_tower(model: TwoTowerModel, folder: Path) -> None:
+    """docs/serving.md has the signature, which takes ids as text."""
+    model.require_weights()
+    tower = ExportedQueryTower(model, model.hyperparameters.architecture.query_length)
+    tf.saved_model.save(tower, str(folder), {"serving_default": tower.serve})
 
 
 class ExportedQueryTower(tf.Module):
     """Holds the vocabularies, and the features of known users and items. It reads no context."""
 
-    def __init__(self, recommender: "Recommender", length: int) -> None:
+    def __init__(self, model: TwoTowerModel, length: int) -> None:
         super().__init__()
-        extractor = recommender.extractor
-        self.tower_weights = list(recommender.weights)
+        extractor = model.extractor
+        self.tower_weights = list(model.weights)
         self.users = _Lookup(extractor.user_ids_, extractor.user_features_)
         self.items = _Lookup(extractor.item_ids_, extractor.item_features_)
         timed = extractor.schema.clock == "time"
@@ -53,7 +58,7 @@ class ExportedQueryTower(tf.Module):
                 "segment": tf.cast(segment, tf.int32),
             }
             candidate = {"item_id": items, "item_features": self.items.bags(items)}
-            return {"vector": recommender.call({"query": query, "candidate": candidate})}
+            return {"vector": model.call({"query": query, "candidate": candidate})}
 
         signature = [
             tf.TensorSpec([None], tf.string, "user_id"),
@@ -87,7 +92,7 @@ class _Lookup(tf.Module):
 
 
 def _gaps(read: tf.Tensor, times: tf.Tensor | None) -> tf.Tensor:
-    """The graph's form of the gaps in `towerline.features.batches`; a test holds them equal."""
+    """The graph's form of `time_gaps`; a test holds them equal."""
     gaps = tf.cast(read, tf.int32)
     if times is None:
         return gaps

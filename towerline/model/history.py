@@ -6,20 +6,20 @@ Values are flat, [rows * length, dim]. `segment`, [rows, length], tells users ap
 import numpy as np
 import tensorflow as tf
 
-from towerline.features.batches import GAP_BUCKETS
-from towerline.model.kernels import rms_norm, take_rows, unit_length
-from towerline.model.layers import Dense, Noise, Part
+from towerline.features.query_batches import GAP_BUCKETS
+from towerline.model.layers import Dense, Layer, Noise
 from towerline.model.loss import MASKED
+from towerline.model.ops import rms_norm, take_rows, unit_length
 
 DISTANCE_BUCKETS = 32
-# Adam moves every weight at one pace, and logits have further to go than the rest.
-BIAS_PACE = 4
-# Attention favours the latest items; the sum of all that were read keeps the user's broad taste.
-TASTE_SHARE = 0.75
+# A learning-rate multiplier for the relative position bias, whose logits need larger updates.
+BIAS_SCALE = 4
+# Attention captures short-term interest. Sum pooling of the history adds the long-term one.
+POOLED_WEIGHT = 0.75
 
 
-class AttentionLayer(Part):
-    """One head of causal attention with a learned bias by distance.
+class AttentionLayer(Layer):
+    """One head of causal attention with a learned relative position bias.
 
     With one head, the query and key matrices only ever act as their product, and so do the value
     and output matrices. Each pair is therefore a single matrix.
@@ -32,19 +32,19 @@ class AttentionLayer(Part):
         nearer_first = -0.05 * np.arange(DISTANCE_BUCKETS)
         self.distance_bias = self.parameter("distance_bias", nearer_first)
 
-    def call(self, values: tf.Tensor, hidden: tf.Tensor, buckets: tf.Tensor) -> tf.Tensor:
+    def call(self, values: tf.Tensor, mask: tf.Tensor, buckets: tf.Tensor) -> tf.Tensor:
         dim = values.shape[1]
-        rows = [*tf.unstack(tf.shape(hidden)[:2]), dim]
-        normal = rms_norm(values)
-        asked, offered = tf.reshape(self.match(normal, dim**-0.5), rows), tf.reshape(normal, rows)
-        scores = tf.cast(tf.matmul(asked, offered, transpose_b=True), tf.float32) + hidden
-        bias = take_rows(self.distance_bias * BIAS_PACE, buckets)
+        rows = [*tf.unstack(tf.shape(mask)[:2]), dim]
+        normed = rms_norm(values)
+        queries, keys = tf.reshape(self.match(normed, dim**-0.5), rows), tf.reshape(normed, rows)
+        scores = tf.cast(tf.matmul(queries, keys, transpose_b=True), tf.float32) + mask
+        bias = take_rows(self.distance_bias * BIAS_SCALE, buckets)
         scores = tf.nn.bias_add(tf.reshape(scores, [rows[0], -1]), bias)
-        attention = tf.cast(tf.nn.softmax(tf.reshape(scores, tf.shape(hidden))), values.dtype)
-        return self.mix(tf.reshape(attention @ offered, [-1, dim]))
+        attention = tf.cast(tf.nn.softmax(tf.reshape(scores, tf.shape(mask))), values.dtype)
+        return self.mix(tf.reshape(attention @ keys, [-1, dim]))
 
 
-class FeedForward(Part):
+class FeedForward(Layer):
     def __init__(self, dim: int, rng: np.random.Generator) -> None:
         super().__init__(autocast=False)
         self.widen = Dense(dim, 2 * dim, rng)
@@ -54,7 +54,7 @@ class FeedForward(Part):
         return self.narrow(tf.nn.relu(self.widen(rms_norm(values))))
 
 
-class SequenceEncoder(Part):
+class SequenceEncoder(Layer):
     """For histories with an order: each position sees its user's earlier positions."""
 
     def __init__(self, dim: int, layers: int, dropout: float, rng: np.random.Generator) -> None:
@@ -69,22 +69,22 @@ class SequenceEncoder(Part):
         self, items: tf.Tensor, history: dict[str, tf.Tensor], segment: tf.Tensor, noise: Noise
     ) -> tf.Tensor:
         places = tf.range(tf.shape(segment)[1])
-        distance = places[:, None] - places
-        visible = (segment[:, :, None] == segment[:, None, :]) & (distance >= 0)
-        hidden = tf.cast(~visible, tf.float32) * MASKED
+        distance = tf.expand_dims(places, 1) - places
+        visible = _same_user(segment) & (distance >= 0)
+        mask = tf.cast(~visible, tf.float32) * MASKED
         buckets = tf.reshape(_distance_bucket(tf.abs(distance)), [-1])
         gaps = take_rows(tf.cast(self.gaps, items.dtype), tf.reshape(history["gap"], [-1]))
         values = noise.dropout(items + gaps, self._dropout)
         for number, attention in enumerate(self.attention):
-            values += noise.dropout(attention(values, hidden, buckets), self._dropout)
+            values += noise.dropout(attention(values, mask, buckets), self._dropout)
             if number < len(self.feed_forward):
                 values += noise.dropout(self.feed_forward[number](values), self._dropout)
         read = tf.reshape(items, [*tf.unstack(tf.shape(segment)), self._dim])
-        taste = tf.reshape(tf.cast(visible, items.dtype) @ read, [-1, self._dim])
-        return tf.cast(unit_length(values) + unit_length(taste, TASTE_SHARE), items.dtype)
+        pooled = tf.reshape(tf.cast(visible, items.dtype) @ read, [-1, self._dim])
+        return tf.cast(unit_length(values) + unit_length(pooled, POOLED_WEIGHT), items.dtype)
 
 
-class SetEncoder(Part):
+class SetEncoder(Layer):
     """For histories with no order: each position sees the mean of its user's other items."""
 
     def __init__(self, dim: int, dropout: float) -> None:
@@ -94,16 +94,21 @@ class SetEncoder(Part):
     def call(
         self, items: tf.Tensor, history: dict[str, tf.Tensor], segment: tf.Tensor, noise: Noise
     ) -> tf.Tensor:
-        read = history["item"][:, None, :]
+        read = tf.expand_dims(history["item"], 1)
         values = noise.dropout(items, self._dropout)
         values = tf.reshape(values, [*tf.unstack(tf.shape(segment)), self._dim])
         visible = read > 0
         if "target" in history:
-            visible &= segment[:, :, None] == segment[:, None, :]
+            visible &= _same_user(segment)
             visible &= read != history["target"][:, :, None]
         shares = tf.cast(visible, items.dtype)
         pooled = shares @ values / tf.maximum(tf.reduce_sum(shares, -1, keepdims=True), 1)
         return tf.reshape(pooled, [-1, self._dim])
+
+
+def _same_user(segment: tf.Tensor) -> tf.Tensor:
+    # LiteRT cannot convert `segment[:, :, None]`.
+    return tf.expand_dims(segment, 2) == tf.expand_dims(segment, 1)
 
 
 def _distance_bucket(distance: tf.Tensor) -> tf.Tensor:

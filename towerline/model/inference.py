@@ -1,92 +1,84 @@
-"""Runs the trained towers over any number of queries or items, in bounded memory."""
+"""Runs the towers in TensorFlow, over any number of queries or items, in bounded memory."""
 
-from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from towerline.features import FeatureRows, Histories, Queries
-from towerline.features.batches import Batch, bags, query_batch
-from towerline.model.layers import Noise
-
-if TYPE_CHECKING:
-    from towerline.model.recommender import Recommender
+from towerline.features import FeatureRows, Queries
+from towerline.features.batching.batches import Batch, bags, distinct_codes
+from towerline.features.extractor import FeatureExtractor
+from towerline.features.query_batches import QueryBatch, query_batches
+from towerline.model.hyperparameters import Architecture
 
 POSITIONS_PER_CALL = 8192
-# A set has no latest events, and its mean is cheap, so much more of it is read.
-SET_LENGTH = 1024
 
 
 class Inference:
-    def __init__(self, recommender: "Recommender") -> None:
-        self._recommender, self._extractor = recommender, recommender.extractor
-        shape = recommender.plan.architecture
-        self._dim = shape.dim
-        self._length = shape.history_length if shape.ordered else SET_LENGTH
+    def __init__(
+        self,
+        extractor: FeatureExtractor,
+        shape: Architecture,
+        query_function: Callable[[Batch], Any],
+        item_function: Callable[[Batch], Any],
+    ) -> None:
+        self._extractor, self._shape = extractor, shape
+        self._query_function, self._item_function = _Traced(query_function), _Traced(item_function)
 
-    def users(self, queries: Queries, item_features: FeatureRows) -> np.ndarray:
-        vectors = np.zeros((len(queries), self._dim), np.float32)
-        # Histories of like length go together, so little of each call is padding.
-        lengths = np.minimum(queries.histories.lengths + 1, self._length)
-        order = np.argsort(-lengths, kind="stable")
-        while len(order):
-            rows, order = np.split(order, [POSITIONS_PER_CALL // lengths[order[0]]])
-            vectors[rows] = self._query_function(self._batch(queries, rows, item_features))
+    def users(self, queries: Queries) -> np.ndarray:
+        vectors = np.zeros((len(queries), self._shape.dim), np.float32)
+        length, clock = self._shape.query_length, self._extractor.schema.clock
+        for batch in query_batches(queries.histories, length, clock, POSITIONS_PER_CALL):
+            vectors[batch.rows] = self._query_function(self._nested(queries, batch))
         return vectors
 
-    def items(self, features: FeatureRows, with_ids: bool) -> np.ndarray:
-        vectors = np.zeros((len(features), self._dim), np.float32)
+    def items(self, new_items: FeatureRows | None) -> tuple[np.ndarray, np.ndarray]:
+        """Both results of the item function, for the fitted items or for new ones."""
+        features = self._extractor.item_features_ if new_items is None else new_items
+        results = np.zeros((2, len(features), self._shape.dim), np.float32)
         for start in range(0, len(features), POSITIONS_PER_CALL):
             codes = np.arange(start, min(start + POSITIONS_PER_CALL, len(features)), dtype=np.int32)
-            batch = {"item_id": (codes + 1) * with_ids, "item_features": bags(features.take(codes))}
-            vectors[codes] = self._item_function(batch)
-        return vectors
+            ids = (codes + 1) * (new_items is None)
+            batch = {"item_id": ids, "item_features": bags(features.take(codes))}
+            results[:, codes] = self._item_function(batch)
+        return results[0], results[1]
 
-    def export_query_tower(self, folder: Path) -> None:
-        """A SavedModel that takes ids as text; docs/serving.md has its signature."""
-        from towerline.model.export import ExportedQueryTower
-
-        tower = ExportedQueryTower(self._recommender, self._length)
-        tf.saved_model.save(tower, str(folder), {"serving_default": tower.serve})
-
-    def _batch(self, queries: Queries, rows: np.ndarray, item_features: FeatureRows) -> Batch:
+    def _nested(self, queries: Queries, batch: QueryBatch) -> Batch:
+        """In the shape of a training batch."""
+        extractor, rows = self._extractor, batch.rows
         if queries.context is None:
-            width = self._extractor.encoders_["context"].vector_width()
-            context = FeatureRows.blank(len(rows), width)
+            context = FeatureRows.blank(len(rows), extractor.encoders_["context"].vector_width())
         else:
             context = queries.context.take(rows)
-        clock = self._extractor.schema.clock
-        batch = query_batch(queries, rows, context, item_features, self._length, clock)
-        ids = batch["candidate"]["item_id"]
-        ids[ids > len(self._extractor.item_ids_)] = 0  # items added after training have no id row
-        return batch
-
-    @cached_property
-    def _example(self) -> Batch:
-        nobody = np.array([-1])
-        features = self._extractor.user_features_.take(nobody)
-        queries = Queries(nobody, features, Histories.from_lists([[]]))
-        return self._batch(queries, np.array([0]), self._extractor.item_features_)
-
-    @cached_property
-    def _query_function(self) -> Any:
-        return _traced(self._recommender.call, self._example)
-
-    @cached_property
-    def _item_function(self) -> Any:
-        tower, noise = self._recommender.candidate_tower, Noise()
-        return _traced(
-            lambda batch: tower(tower.embed(batch, noise, tf.float32), noise),
-            self._example["candidate"],
-        )
+        items, places = distinct_codes(batch.items)
+        return {
+            "query": {
+                "user_id": queries.users[rows].astype(np.int32) + 1,
+                "user_features": bags(queries.user_features.take(rows)),
+                "context": bags(context),
+                "history": {"item": places, "gap": batch.gaps},
+                "segment": batch.segment,
+            },
+            "candidate": {
+                "item_id": items + 1,
+                "item_features": bags(extractor.item_features_.take(items)),
+            },
+        }
 
 
-def _traced(function: Any, example: Batch) -> Any:
-    """Trace once for all sizes. The flat signature skips most of TensorFlow's cost per call."""
-    leaves = tf.nest.flatten(example)
-    concrete = tf.function(
-        lambda *flat: function(tf.nest.pack_sequence_as(example, flat)), autograph=False
-    ).get_concrete_function(*(tf.TensorSpec([None] * leaf.ndim, leaf.dtype) for leaf in leaves))
-    return lambda batch: concrete(*map(tf.constant, tf.nest.flatten(batch))).numpy()
+class _Traced:
+    """Traced once for all sizes. The flat signature skips most of TensorFlow's cost per call."""
+
+    def __init__(self, function: Callable[[Batch], Any]) -> None:
+        self._function = function
+        self._concrete: Any = None
+
+    def __call__(self, batch: Batch) -> Any:
+        leaves = tf.nest.flatten(batch)
+        if self._concrete is None:
+            specs = [tf.TensorSpec([None] * leaf.ndim, leaf.dtype) for leaf in leaves]
+            self._concrete = tf.function(
+                lambda *flat: self._function(tf.nest.pack_sequence_as(batch, flat)), autograph=False
+            ).get_concrete_function(*specs)
+        return tf.nest.map_structure(np.asarray, self._concrete(*map(tf.constant, leaves)))

@@ -1,4 +1,4 @@
-"""The parts that both towers are made of."""
+"""The layers that both towers are made of."""
 
 from collections.abc import Sequence
 
@@ -6,15 +6,15 @@ import numpy as np
 import tensorflow as tf
 import tf_keras as keras
 
-from towerline.model.kernels import gelu, keep_rows, read_rows, rms_norm, scale_rows, take_rows
-from towerline.model.plan import Architecture
+from towerline.model.hyperparameters import Architecture
+from towerline.model.ops import gelu, keep_rows, read_rows, rms_norm, scale_rows, take_rows
 
 EMBEDDING_SCALE = 0.05
 MASK_POOL = 2048
 
 
 class Noise:
-    """Dropout that is a function of a seed.
+    """Stateless dropout: a function of a seed, and off without one.
 
     Drawing a random number per element takes a large share of a CPU step, so each use takes its
     masks from a fixed pool, at a random place.
@@ -24,6 +24,10 @@ class Noise:
         self._seed = seed  # [2]; None outside training
         self._draws = 0
         self._pools: dict[tuple[int, float], tf.Tensor] = {}
+
+    @property
+    def is_on(self) -> bool:
+        return self._seed is not None
 
     def dropout(self, values: tf.Tensor, rate: float) -> tf.Tensor:
         if self._seed is None or not rate:
@@ -48,8 +52,13 @@ class Noise:
         )
 
 
-class Part(keras.layers.Layer):
+class Layer(keras.layers.Layer):
     """A layer whose weights exist from the start, so that it can be loaded without a trace."""
+
+    @property
+    def has_keras_layers(self) -> bool:
+        """Whether a subclass has added stock layers, which make their weights in a first call."""
+        return not all(isinstance(layer, Layer) for layer in self.submodules)
 
     def parameter(self, name: str, start: np.ndarray, trainable: bool = True) -> tf.Variable:
         dtype = tf.float32 if trainable else start.dtype
@@ -63,7 +72,7 @@ class Part(keras.layers.Layer):
         )
 
 
-class Dense(Part):
+class Dense(Layer):
     """A matrix with Xavier initialisation, computing in the precision of its input."""
 
     def __init__(self, inputs: int, units: int, rng: np.random.Generator, gain: float = 1) -> None:
@@ -72,14 +81,14 @@ class Dense(Part):
         self.kernel = self.parameter("kernel", rng.uniform(-limit, limit, (inputs, units)))
 
     def call(self, values: tf.Tensor, scale: float = 1, centred: bool = False) -> tf.Tensor:
-        # Scaling and centring the small kernel spares passes over the large result.
+        # Scaling and centring (LayerNorm's mean) are cheaper on the kernel than on the result.
         kernel = self.kernel * scale
         if centred:
             kernel -= tf.reduce_mean(kernel, axis=1, keepdims=True)
         return values @ tf.cast(kernel, values.dtype)
 
 
-class DenseBlock(Part):
+class DenseBlock(Layer):
     """Dense, LayerNorm, GELU and Dropout for each hidden size, then a projection.
 
     The first layer reads its inputs concatenated. It has a kernel for each, so that an input with
@@ -112,7 +121,7 @@ class DenseBlock(Part):
         return values
 
 
-class Table(Part):
+class Table(Layer):
     """Embeddings that are read and updated by row. Row 0 stands for "none" and reads as zeros."""
 
     def __init__(self, rows: int, dim: int, rng: np.random.Generator, scale: float) -> None:
@@ -124,7 +133,7 @@ class Table(Part):
         return keep_rows(read_rows(self.rows, rows), rows > 0)
 
 
-class FeatureLayer(Part):
+class FeatureLayer(Layer):
     """A dense layer over a table's features: its sparse tokens and its pretrained vectors."""
 
     def __init__(

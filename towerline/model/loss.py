@@ -1,4 +1,4 @@
-"""InfoNCE: a softmax over each query's positive and the negatives that the batch shares."""
+"""InfoNCE: a sampled softmax over each query's positive and the batch's shared negatives."""
 
 from typing import Any
 
@@ -24,9 +24,9 @@ def info_nce(
         queries: [queries, dim], of unit length, as are the items.
         positives: [queries, dim].
         negatives: [negatives, dim].
-        log_probability: [negatives], the log of how often each is expected in the draw. Dividing
-            by it makes the sum over the drawn negatives an estimate of the sum over all items.
-        masked: [queries, negatives], true where an item is no negative for the query.
+        log_probability: [negatives], the log of each one's expected count in the draw. The logQ
+            correction subtracts it, so that the sample estimates the softmax over all items.
+        masked: [queries, negatives], true for accidental hits and other false negatives.
         hard_ratio: the share of each query's negatives to keep, highest scores first.
     """
     if hard_ratio < 1:

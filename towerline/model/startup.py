@@ -1,18 +1,16 @@
 """Loads TensorFlow, before any other module of this package does."""
 
 import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import suppress
 
 from joblib import cpu_count
 
 from towerline.errors import TowerlineError
+from towerline.native import quiet_stderr
 
 
 def load_tensorflow() -> None:
-    with _without_native_banners():
+    with quiet_stderr():
         import tensorflow as tf
 
         keras_2 = tf.keras.layers.Layer.__module__.startswith("tf_keras")
@@ -26,17 +24,3 @@ def load_tensorflow() -> None:
     if not (threads.get_intra_op_parallelism_threads() or "TF_NUM_INTRAOP_THREADS" in os.environ):
         with suppress(RuntimeError):  # TensorFlow is running already
             threads.set_intra_op_parallelism_threads(max(1, cpu_count() // 2))
-
-
-@contextmanager
-def _without_native_banners() -> Iterator[None]:
-    """TensorFlow's libraries write to stderr as they load, before any log level applies."""
-    sys.stderr.flush()
-    stderr = os.dup(2)
-    try:
-        with Path(os.devnull).open("wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        yield
-    finally:
-        os.dup2(stderr, 2)
-        os.close(stderr)

@@ -1,68 +1,74 @@
-"""The query tower and the candidate tower."""
+"""The query tower and the candidate tower.
+
+`embed` reads the embedding tables, and `call` holds all other layers. Only `call` is converted to
+LiteRT, so that is the method for a subclass to change.
+"""
 
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from towerline.features.encoders import FeatureEncoder
+from towerline.features.table_encoder import TableEncoder
 from towerline.model.history import SequenceEncoder, SetEncoder
-from towerline.model.kernels import read_rows, scale_rows, take_rows, unit_length
-from towerline.model.layers import (
-    EMBEDDING_SCALE,
-    DenseBlock,
-    FeatureLayer,
-    Noise,
-    Part,
-    Table,
-)
-from towerline.model.plan import Architecture
+from towerline.model.hyperparameters import Architecture
+from towerline.model.layers import EMBEDDING_SCALE, DenseBlock, FeatureLayer, Layer, Noise, Table
+from towerline.model.ops import read_rows, scale_rows, take_rows, unit_length
 
-# Training sometimes hides ids, so that the towers also work for new items and unknown users.
+# Input dropout, so that the towers also work for new items and unknown users.
 ITEM_ID_DROPOUT = 0.05
 USER_ID_DROPOUT = 0.5
 USER_FEATURE_DROPOUT = 0.25
-# Having had an item says something other than wanting it. Half a step at a time keeps them alike.
-HAD_SHARE = 0.5
+# An item's input embedding is its output embedding plus a learned offset. Scaling the offset halves
+# its learning rate, which keeps the two nearly tied.
+INPUT_OFFSET_SCALE = 0.5
 
 
-class CandidateTower(Part):
+class CandidateTower(Layer):
     def __init__(
-        self, shape: Architecture, items: int, features: FeatureEncoder, rng: np.random.Generator
+        self, shape: Architecture, items: int, features: TableEncoder, rng: np.random.Generator
     ) -> None:
         super().__init__(autocast=False)
+        self.dim = shape.dim
         self.ids = Table(items, shape.dim, rng, 0) if shape.use_ids else None
         self.features = _feature_layer(features, shape.dim, rng, EMBEDDING_SCALE)
         inputs = sum(part is not None for part in (self.ids, self.features))
         self.block = DenseBlock(inputs, shape, shape.use_ids, rng)
 
     def embed(self, candidate: dict[str, Any], noise: Noise, dtype: tf.DType) -> list[tf.Tensor]:
-        """The id's and the features' embeddings. Histories read the item through them too."""
-        parts = []
+        """[items, dim] for the id and for the features. The query tower shares them."""
+        embeddings = []
         if self.ids:
-            parts.append(noise.drop_rows(self.ids(candidate["item_id"]), ITEM_ID_DROPOUT))
+            embeddings.append(noise.drop_rows(self.ids(candidate["item_id"]), ITEM_ID_DROPOUT))
         if self.features:
-            parts.append(self.features(candidate["item_features"]))
-        return [tf.cast(part, dtype) for part in parts]
+            embeddings.append(self.features(candidate["item_features"]))
+        return [tf.cast(each, dtype) for each in embeddings]
 
-    def call(self, parts: list[tf.Tensor], noise: Noise) -> tf.Tensor:
-        refined = self.block([(part, None) for part in parts], noise)
-        return unit_length(refined + tf.add_n(parts) if self.ids else refined)
+    def call(self, embeddings: list[tf.Tensor], noise: Noise) -> tf.Tensor:
+        """[items, dim], of unit length."""
+        refined = self.block([(each, None) for each in embeddings], noise)
+        return unit_length(refined + tf.add_n(embeddings) if self.ids else refined)
+
+    def build_keras_layers(self) -> None:
+        if self.has_keras_layers:
+            self([tf.zeros([1, self.dim])] * len(self.block.first), Noise())
 
 
-class QueryTower(Part):
+class QueryTower(Layer):
     def __init__(
         self,
         shape: Architecture,
         users_with_ids: np.ndarray,
         items: int,
-        encoders: dict[str, FeatureEncoder],
+        encoders: dict[str, TableEncoder],
         rng: np.random.Generator,
     ) -> None:
         super().__init__(autocast=False)
+        self.dim = shape.dim
         self.history = _history_encoder(shape, rng) if shape.use_history else None
-        self.had = Table(items, shape.dim, rng, 0) if shape.use_history and shape.use_ids else None
-        # Beside a history, the other inputs start at zero and have to earn their say.
+        has_offsets = shape.use_history and shape.use_ids
+        self.input_offsets = Table(items, shape.dim, rng, 0) if has_offsets else None
+        # Beside a history, the other inputs are zero-initialised, so that they add no noise.
         scale = 0 if shape.use_history else EMBEDDING_SCALE
         self.ids = None
         if shape.use_user_ids:
@@ -76,55 +82,83 @@ class QueryTower(Part):
         )
         self.block = DenseBlock(inputs, shape, shape.use_user_ids or shape.use_history, rng)
 
-    def call(
-        self, query: dict[str, Any], item_ids: tf.Tensor, parts: list[tf.Tensor], noise: Noise
-    ) -> tf.Tensor:
-        """A vector for each position that has a target, or else for the last of each row.
+    def embed_items(self, item_ids: tf.Tensor, embeddings: list[tf.Tensor]) -> tf.Tensor:
+        """[items, dim]. The candidate tower's `embeddings` start with those of `item_ids`."""
+        items = tf.add_n(embeddings)[: tf.size(item_ids)]
+        if self.input_offsets:
+            items += tf.cast(self.input_offsets(item_ids) * INPUT_OFFSET_SCALE, items.dtype)
+        return items
 
-        `parts` are the candidate tower's embeddings, starting with those of `item_ids`.
-        """
-        history, segment = query["history"], query["segment"]
-        items = tf.add_n(parts)[: tf.size(item_ids)]
-        if self.had:
-            items += tf.cast(self.had(item_ids) * HAD_SHARE, items.dtype)
-        every_position = "target" in history
-        users = tf.reshape(segment, [-1]) if every_position else tf.range(tf.shape(segment)[0])
-        shortcuts, inputs = [], []
+    def embed(
+        self, query: dict[str, Any], item_ids: tf.Tensor, embeddings: list[tf.Tensor]
+    ) -> dict[str, tf.Tensor]:
+        """The inputs of `call`: those of `input_specs` and, in training, `target`."""
+        history, dtype = query["history"], embeddings[0].dtype
+        inputs = {key: value for key, value in history.items() if key != "masked"}
+        inputs["segment"] = query["segment"]
         if self.history:
-            # Scaled so that an item's entries are about as large as a layer's.
-            is_item = tf.cast(tf.range(tf.shape(items)[0]) > 0, tf.float32)
-            readable = scale_rows(items, is_item * items.shape[1] ** 0.5)
-            read = take_rows(readable, tf.reshape(history["item"], [-1]))
-            encoded = self.history(read, history, segment, noise)
-            if not every_position:
-                encoded = tf.reshape(encoded, [tf.size(users), -1, items.shape[1]])[:, -1]
-            shortcuts.append(encoded)
-            inputs.append((encoded, None))
+            items, places = self.embed_items(item_ids, embeddings), history["item"]
+            read = take_rows(items, tf.reshape(places, [-1]))
+            inputs["history"] = tf.reshape(read, [*tf.unstack(tf.shape(places)), self.dim])
         if self.ids:
-            ids = self.ids(tf.cast(read_rows(self.id_rows, query["user_id"]), tf.int32))
-            ids = noise.drop_rows(ids, USER_ID_DROPOUT if self.history else ITEM_ID_DROPOUT)
-            ids = tf.cast(ids, items.dtype)
-            shortcuts.append(take_rows(ids, users))
-            inputs.append((ids, users))
+            rows = tf.cast(read_rows(self.id_rows, query["user_id"]), tf.int32)
+            inputs["user_id"] = tf.cast(self.ids(rows), dtype)
         if self.features:
-            features = self.features(query["user_features"])
-            features = noise.drop_rows(features, USER_FEATURE_DROPOUT if self.history else 0)
-            inputs.append((tf.cast(features, items.dtype), users))
+            inputs["user_features"] = tf.cast(self.features(query["user_features"]), dtype)
         if self.context:
-            context = tf.cast(self.context(query["context"]), items.dtype)
-            inputs.append((context, None))
-            shortcuts += [context] if shortcuts else []
-        return unit_length(tf.add_n([self.block(inputs, noise), *shortcuts]))
+            inputs["context"] = tf.cast(self.context(query["context"]), dtype)
+        return inputs
+
+    def input_specs(self) -> dict[str, tf.TensorSpec]:
+        """What `call` takes in serving, with a row for each query."""
+        codes = tf.TensorSpec([None, None], tf.int32)  # [queries, length]
+        specs = {"segment": codes}
+        if self.history:
+            specs |= {"item": codes, "gap": codes, "history": tf.TensorSpec([None, None, self.dim])}
+        layers = {"user_id": self.ids, "user_features": self.features, "context": self.context}
+        return specs | {name: tf.TensorSpec([None, self.dim]) for name in layers if layers[name]}
+
+    def call(self, inputs: dict[str, tf.Tensor], noise: Noise) -> tf.Tensor:
+        """[queries, dim], of unit length: in training for each position, else for each row."""
+        segment, every_position = inputs["segment"], "target" in inputs
+        users = tf.reshape(segment, [-1]) if every_position else None
+        residuals, block_inputs = [], []
+        if self.history:
+            # Padding is masked, and embeddings are scaled by sqrt(dim), as in a transformer.
+            scales = tf.cast(tf.reshape(inputs["item"], [-1]) > 0, tf.float32) * self.dim**0.5
+            items = scale_rows(tf.reshape(inputs["history"], [-1, self.dim]), scales)
+            encoded = self.history(items, inputs, segment, noise)
+            if not every_position:
+                encoded = tf.reshape(encoded, [tf.shape(segment)[0], -1, self.dim])[:, -1]
+            residuals.append(encoded)
+            block_inputs.append((encoded, None))
+        if self.ids:
+            rate = USER_ID_DROPOUT if self.history else ITEM_ID_DROPOUT
+            ids = noise.drop_rows(inputs["user_id"], rate)
+            residuals.append(ids if users is None else take_rows(ids, users))
+            block_inputs.append((ids, users))
+        if self.features:
+            rate = USER_FEATURE_DROPOUT if self.history else 0
+            block_inputs.append((noise.drop_rows(inputs["user_features"], rate), users))
+        if self.context:
+            block_inputs.append((inputs["context"], None))
+            residuals += [inputs["context"]] if residuals else []
+        return unit_length(tf.add_n([self.block(block_inputs, noise), *residuals]))
+
+    def build_keras_layers(self) -> None:
+        if self.has_keras_layers:
+            specs = self.input_specs().items()
+            self({n: tf.zeros([size or 1 for size in s.shape], s.dtype) for n, s in specs}, Noise())
 
 
-def _history_encoder(shape: Architecture, rng: np.random.Generator) -> Part:
+def _history_encoder(shape: Architecture, rng: np.random.Generator) -> Layer:
     if shape.ordered:
         return SequenceEncoder(shape.dim, shape.attention_layers, shape.dropout, rng)
     return SetEncoder(shape.dim, shape.dropout)
 
 
 def _feature_layer(
-    encoder: FeatureEncoder, dim: int, rng: np.random.Generator, scale: float
+    encoder: TableEncoder, dim: int, rng: np.random.Generator, scale: float
 ) -> FeatureLayer | None:
     if not encoder.columns:
         return None

@@ -1,52 +1,74 @@
 """The towers' weights by name: saved without pickle, and carried over to a new vocabulary."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import tensorflow as tf
+import tf_keras as keras
 
+from towerline.errors import TowerlineError
 from towerline.features import Histories
 from towerline.features.cooccurrence import spectral_vectors
-from towerline.model.layers import EMBEDDING_SCALE, Part
+from towerline.model.layers import EMBEDDING_SCALE, Layer
+from towerline.model.two_towers import TwoTowerModel
 
-if TYPE_CHECKING:
-    from towerline.model.recommender import Recommender
-
-# A rare item's few updates never wash out its random start, so that start is faint.
+# A rare item gets too few updates to outgrow its random initialisation, so that is small.
 NOISE_SCALE = 0.02
+_NAMES_IN_FORMAT_1 = {"query.had.rows": "query.input_offsets.rows"}
 
 
-def named_weights(recommender: "Recommender") -> dict[str, tf.Variable]:
+def named_weights(model: TwoTowerModel) -> dict[str, tf.Variable]:
     """Names such as `query.history.attention.0.mix.kernel` are part of the stored format."""
     return {
-        "log_temperature": recommender.log_temperature,
-        **dict(_walk("query", recommender.query_tower)),
-        **dict(_walk("candidate", recommender.candidate_tower)),
+        "log_temperature": model.log_temperature,
+        **dict(_walk("query", model.query_tower)),
+        **dict(_walk("candidate", model.candidate_tower)),
     }
 
 
 def _walk(name: str, value: Any) -> Iterator[tuple[str, tf.Variable]]:
     if isinstance(value, tf.Variable):
         yield name, value
-    elif isinstance(value, Part | list):
-        for key, child in vars(value).items() if isinstance(value, Part) else enumerate(value):
-            if not str(key).startswith("_"):
+    elif isinstance(value, Layer | Mapping):
+        for key, child in (vars(value) if isinstance(value, Layer) else value).items():
+            if not key.startswith("_"):
                 yield from _walk(f"{name}.{key}", child)
+    elif isinstance(value, keras.layers.Layer | list | tuple):
+        for place, child in enumerate(getattr(value, "weights", ()) if callable(value) else value):
+            yield from _walk(f"{name}.{place}", child)
 
 
-def save_weights(recommender: "Recommender", file: Path) -> None:
-    arrays = {name: weight.numpy() for name, weight in named_weights(recommender).items()}
-    np.savez(file, users_with_ids=recommender.users_with_ids, allow_pickle=False, **arrays)
+def save_weights(model: TwoTowerModel, file: Path) -> None:
+    named = named_weights(model)
+    if others := {id(each) for each in model.trainable_weights} - set(map(id, named.values())):
+        raise TowerlineError(
+            f"{len(others)} weights would not be saved: keep each added layer in a tower, under a "
+            "name that does not start with an underscore"
+        )
+    arrays = {name: weight.numpy() for name, weight in named.items()}
+    np.savez(file, users_with_ids=model.users_with_ids, allow_pickle=False, **arrays)
 
 
-def carry_over(old: "Recommender", new: "Recommender") -> None:
-    """Copy every weight that still fits. Rows of tables follow their id or token."""
+def assign_weights(model: TwoTowerModel, saved: Mapping[str, np.ndarray]) -> None:
+    keys = {_NAMES_IN_FORMAT_1.get(key, key): key for key in saved if key != "users_with_ids"}
+    named = named_weights(model)
+    if differing := sorted(keys.keys() ^ named.keys()):
+        raise TowerlineError(
+            f"the saved model and {type(model).__name__} differ in the weight '{differing[0]}': "
+            "load it with the class that trained it"
+        )
+    for name, weight in named.items():
+        weight.assign(saved[keys[name]])
+
+
+def warm_start(old: TwoTowerModel, new: TwoTowerModel) -> None:
+    """Warm start: copy every weight that still fits. Rows of tables follow their id or token."""
     old_weights, old_rows, new_rows = named_weights(old), _row_names(old), _row_names(new)
     for name, weight in named_weights(new).items():
-        if name not in old_weights or not weight.trainable:
+        if name not in old_weights or not weight.dtype.is_floating:
             continue
         source = old_weights[name].numpy()
         if name in new_rows:
@@ -57,11 +79,11 @@ def carry_over(old: "Recommender", new: "Recommender") -> None:
             weight.assign(source)
 
 
-def _row_names(recommender: "Recommender") -> dict[str, pd.Index]:
-    extractor = recommender.extractor
+def _row_names(model: TwoTowerModel) -> dict[str, pd.Index]:
+    extractor = model.extractor
     return {
-        "query.ids.rows": extractor.user_ids_[recommender.users_with_ids],
-        "query.had.rows": extractor.item_ids_,
+        "query.ids.rows": extractor.user_ids_[model.users_with_ids],
+        "query.input_offsets.rows": extractor.item_ids_,
         "query.features.tokens.rows": extractor.encoders_["user"].token_names(),
         "query.context.tokens.rows": extractor.encoders_["context"].token_names(),
         "candidate.ids.rows": extractor.item_ids_,
@@ -69,8 +91,10 @@ def _row_names(recommender: "Recommender") -> dict[str, pd.Index]:
     }
 
 
-def seed_item_ids(table: tf.Variable, histories: Histories, seed: int, spectral: bool) -> None:
-    """Give a start to items that now have events. The rest are their features alone."""
+def initialise_item_ids(
+    table: tf.Variable, histories: Histories, seed: int, spectral: bool
+) -> None:
+    """Initialise the id embeddings of items that now have events. The others stay zero."""
     values = table.numpy()
     rows, (n_items, dim) = values[1:], values[1:].shape
     fresh = (histories.item_counts(n_items) > 0) & ~rows.any(axis=1)

@@ -1,8 +1,7 @@
-"""From a trained model to lists of items."""
+"""From a request to a list of items. `funnel.py` has the stages."""
 
-from towerline.retrieval.filters import Filter
-from towerline.retrieval.queries import Event, Query, Recommendations
-from towerline.retrieval.ranking import Ranking
+from towerline.retrieval.queries import Event, Query, Ranking, Recommendations
 from towerline.retrieval.retriever import Retriever
+from towerline.retrieval.rules import Filter
 
 __all__ = ["Event", "Filter", "Query", "Ranking", "Recommendations", "Retriever"]

@@ -8,16 +8,17 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
 from towerline.errors import TowerlineError
-from towerline.retrieval.filters import Filter
 from towerline.retrieval.queries import Recommendations
 from towerline.retrieval.retriever import Retriever
-from towerline.retrieval.towers import checked_row
+from towerline.retrieval.rules import Filter
+from towerline.retrieval.user_state import checked_values
 
 COLUMNS = pa.schema(
     {"user_id": pa.string(), "item_id": pa.string(), "rank": pa.int32(), "score": pa.float32()}
@@ -52,7 +53,7 @@ def all_lists(
     context: Mapping[str, Any] | None = None,
 ) -> Iterator[pa.Table]:
     """Blocks of rows. `context`, if given, is every user's."""
-    shared = checked_row(context or {}, retriever.schema.context, "context", "context")
+    shared = checked_values(context or {}, retriever.schema.context, "context")
     if not 0 <= shard < shards:
         raise TowerlineError(f"shard: must be from 0 to {shards - 1}, not {shard}")
     count, k = len(retriever.user_ids), min(k, len(retriever.item_ids))
@@ -61,7 +62,7 @@ def all_lists(
     step = min(_USERS_PER_BLOCK, _ROWS_PER_BLOCK // max(k, 1) + 1)
     for start in range(0, len(users), step):
         block = users[start : start + step]
-        contexts = None if shared is None else shared.iloc[np.zeros(len(block), int)]
+        contexts = pd.DataFrame([shared] * len(block)) if shared else None
         ranking = retriever.rank(block, k, only=only, context=contexts)
         filled = ranking.items >= 0
         rows, places = np.nonzero(filled)

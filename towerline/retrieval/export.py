@@ -12,7 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic_core import to_json
 
+from towerline.data.columns import CATEGORIES, CATEGORY, NUMBER, columns_of
 from towerline.errors import TowerlineError
+from towerline.model import Recommender
 from towerline.retrieval.retriever import Retriever
 from towerline.schema import ITEM
 
@@ -29,7 +31,7 @@ def export_model(retriever: Retriever, folder: Path | str) -> None:
     (folder / "vector_search").mkdir(parents=True)
 
     # The weight moves from the users to the items, so that the tower's output fits as it is.
-    weight = retriever.scoring.tower_weight
+    weight = retriever.terms.towers
     scale = np.append(np.full(retriever.item_vectors.shape[1] - 1, weight), 1).astype(np.float32)
     listed = retriever.in_catalogue
     items = retriever.item_vectors[listed] * scale
@@ -38,7 +40,7 @@ def export_model(retriever: Retriever, folder: Path | str) -> None:
     _write_vectors(folder / "users.parquet", "user_id", retriever.user_ids, users)
     with (folder / "vector_search/items.json").open("wb") as file:
         file.writelines(to_json(point) + b"\n" for point in _datapoints(retriever, items))
-    retriever.recommender.export_query_tower(folder / "query_tower")
+    Recommender.load(retriever.model.folder).export_query_tower(folder / "query_tower")
     about = {
         "format": FORMAT,
         "dimensions": items.shape[1],
@@ -58,8 +60,7 @@ def _write_vectors(file: Path, key: str, ids: pd.Index, vectors: np.ndarray) -> 
 def _datapoints(retriever: Retriever, vectors: np.ndarray) -> Iterator[dict[str, Any]]:
     """Records of Vertex AI Vector Search, whose restricts stand in for conditions on columns."""
     kinds = retriever.schema.item_features
-    tokens = [name for name in kinds if kinds[name] in ("category", "categories")]
-    numbers = [name for name in kinds if kinds[name] == "number"]
+    tokens, numbers = columns_of(kinds, CATEGORY, CATEGORIES), columns_of(kinds, NUMBER)
     catalogue = retriever.items[retriever.in_catalogue]
     for start in range(0, len(vectors), _ROWS_PER_BLOCK):
         span = slice(start, start + _ROWS_PER_BLOCK)

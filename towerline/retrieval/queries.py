@@ -1,16 +1,15 @@
 """What is asked and what is answered, in the users' own ids."""
 
 import math
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
-import pandas as pd
 from pydantic import BeforeValidator, Field
 
 from towerline.data.columns.scalars import read_id
 from towerline.errors import TowerlineError
+from towerline.index.keys import items_of, scores_of
 from towerline.strict import StrictModel
 
 
@@ -64,6 +63,29 @@ class Recommendations:
     """False where nothing is known of the user or item asked about: the list is by popularity."""
 
 
+@dataclass(frozen=True)
+class Ranking:
+    """A list for each of n queries."""
+
+    items: np.ndarray
+    """int32[n, k] positions in `Retriever.item_ids`, best first; -1 pads a short list."""
+    scores: np.ndarray
+    """float32[n, k]; minus infinity pads a short list."""
+    personal: np.ndarray
+    """bool[n]; False where nothing is known of the user, and the list is by popularity."""
+
+    @classmethod
+    def from_keys(cls, keys: np.ndarray, personal: np.ndarray) -> "Ranking":
+        return cls(items_of(keys), scores_of(keys), personal)
+
+    def padded(self, k: int) -> "Ranking":
+        if k == self.items.shape[1]:
+            return self
+        extra = (0, 0), (0, k - self.items.shape[1])
+        items = np.pad(self.items, extra, constant_values=-1)
+        return Ranking(items, np.pad(self.scores, extra, constant_values=-np.inf), self.personal)
+
+
 def as_number(value: Any, field: str) -> float:
     try:
         number = float(value)
@@ -72,26 +94,3 @@ def as_number(value: Any, field: str) -> float:
     if math.isnan(number):
         raise TowerlineError(f"{field}: needs a number, not {value!r}")
     return number
-
-
-def id_index(ids: Any) -> pd.Index:
-    """Python strings, which look up and come back faster than Arrow's."""
-    return pd.Index(np.asarray(ids, dtype=object), dtype=object)
-
-
-def codes_of(index: pd.Index, ids: Sequence[str | None]) -> np.ndarray:
-    """Positions in `index`, with -1 for ids that it lacks."""
-    if len(ids) > 32:
-        return index.get_indexer(id_index(ids))
-    # `get_indexer` takes longer to start than a search takes to finish.
-    return np.array([index.get_loc(one) if one in index else -1 for one in ids], np.intp)
-
-
-def requested_codes(index: pd.Index, ids: Iterable[Any]) -> np.ndarray:
-    """`codes_of`, for ids in any spelling that a file may have, such as `7`, `7.0` or `" 7"`."""
-    given: Any = list(ids)
-    codes = codes_of(index, given)
-    for place in np.flatnonzero(codes < 0):
-        if not pd.isna(given[place]):
-            codes[place] = codes_of(index, [read_id(given[place], index)])[0]
-    return codes

@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Protocol, overload
 
 import numpy as np
 import pandas as pd
@@ -12,44 +12,55 @@ import pandas as pd
 from towerline.config import Settings
 from towerline.errors import TowerlineError
 from towerline.features import Histories
-from towerline.retrieval import building
-from towerline.retrieval.filters import Filter
-from towerline.retrieval.index import IndexReport
-from towerline.retrieval.parts import MANIFEST, Parts
-from towerline.retrieval.queries import Event, Query, Recommendations, requested_codes
-from towerline.retrieval.ranker import Ranker
-from towerline.retrieval.ranking import Ranking
-from towerline.retrieval.scoring import Scoring, Terms
+from towerline.index.index import IndexReport
+from towerline.ranking.ranker import LinearRanker, Terms
+from towerline.retrieval.folder import MANIFEST, ServedModel
+from towerline.retrieval.funnel import Funnel
+from towerline.retrieval.ids import requested_codes
+from towerline.retrieval.queries import Event, Query, Ranking, Recommendations
+from towerline.retrieval.rules import Filter, Seen
+from towerline.retrieval.user_state import StateReader
+from towerline.runtime import RuntimeModel
 from towerline.schema import Schema
 
 if TYPE_CHECKING:
     from towerline.data import EventLog
-    from towerline.model import Recommender
 
-Seen = Literal["exclude", "allow"]
 _EVERYTHING = Filter()
 
 
-class Retriever:
-    """A trained model, ready to be asked. Lists for known users need no TensorFlow."""
+class TrainedModel(Protocol):
+    """A `Recommender`, or a `RuntimeModel` of a saved one."""
 
-    def __init__(self, parts: Parts) -> None:
-        self._parts, self._ranker = parts, Ranker(parts)
+    @property
+    def settings(self) -> Settings: ...
+
+    def to_runtime(self) -> RuntimeModel: ...
+
+
+class Retriever:
+    """A trained model, ready to be asked. No list needs TensorFlow."""
+
+    def __init__(self, served: ServedModel) -> None:
+        self._served, self._funnel = served, Funnel(served)
+        self._states = StateReader(self.schema, served.users, self.item_ids, served.model)
 
     @classmethod
     def build(
         cls,
-        recommender: "Recommender",
+        recommender: TrainedModel,
         log: "EventLog",
         settings: Settings | None = None,
         *,
         terms: Terms | None = None,
     ) -> "Retriever":
         """Serve all events of `log`. By default the score's terms are fitted on its validation."""
-        from towerline.retrieval.fitting import fit_terms
+        from towerline.ranking.fitting import fit_terms
+        from towerline.retrieval.building import build
 
-        terms = terms or fit_terms(recommender, log)
-        return cls(building.build_parts(recommender, log, settings or recommender.settings, terms))
+        model = recommender.to_runtime()
+        terms = terms or fit_terms(model, log)
+        return cls(build(model, log, settings or recommender.settings, terms))
 
     @classmethod
     def load(cls, folder: Path | str) -> "Retriever":
@@ -61,11 +72,11 @@ class Retriever:
             from towerline.registry import resolve_model
 
             folder = resolve_model(folder)
-        return cls(Parts.load(Path(folder)))
+        return cls(ServedModel.load(Path(folder)))
 
     def save(self, folder: Path | str) -> None:
         """Write one self-contained folder, in place of any model that is there."""
-        self._parts.save(Path(folder))
+        self._served.save(Path(folder))
 
     @overload
     def recommend(self, query: str | int | Query, k: int = 10, **only: Any) -> Recommendations: ...
@@ -88,7 +99,8 @@ class Retriever:
 
     def answer(self, queries: Sequence[Query], k: int, only: Filter) -> list[Recommendations]:
         """`recommend`, for queries and a filter that are already checked."""
-        return self._named(self._ranker.queries(queries, self._clipped(k), only))
+        k, states = self._clipped(k), self._states.of_queries(queries)
+        return self._named(self._funnel.recommend(states, k, only, one_by_one=True))
 
     @overload
     def similar(self, item: str | int, k: int = 10, **only: Any) -> Recommendations: ...
@@ -126,81 +138,86 @@ class Retriever:
         `context`, `features` and `fresh` have a row for each of `users`. `features` count only for
         those whom the model does not know. `fresh` holds fresh events, as item codes.
         """
-        codes = requested_codes(self.user_ids, users)
-        ranking = self._ranker.users(codes, self._clipped(k), only, features, context, fresh)
-        return ranking.padded(k)
+        states = self._states.of_frames(list(users), features, context, fresh)
+        return self._funnel.recommend(states, self._clipped(k), only, one_by_one=False).padded(k)
 
     def neighbours(self, items: Any, k: int, only: Filter = _EVERYTHING) -> Ranking:
         """`similar`, by item codes."""
-        return self._ranker.neighbours(np.asarray(items, int), self._clipped(k), only).padded(k)
+        return self._funnel.similar(np.asarray(items, int), self._clipped(k), only).padded(k)
 
     def with_items(self, items: Path | str | pd.DataFrame) -> "Retriever":
         """A copy whose catalogue also has these items. Those that it has are passed over."""
         from towerline.data import read_items
+        from towerline.retrieval.building import with_items
 
-        return Retriever(building.with_items(self._parts, read_items(self.schema, items)))
+        return Retriever(with_items(self._served, read_items(self.schema, items)))
 
     def warm_up(self) -> None:
         """Read every part and run the query tower, so that no request waits for either."""
         self.recommend([self.user_ids[0], Query(), Query(history=self.item_ids[:1].tolist())])
-        self._parts.items  # noqa: B018  (read for conditions)
+        self._states.warm_up()
+
+    def has_seen_all_of(self, log: "EventLog") -> bool:
+        """Whether the held-out events of `log` went into its training or its histories."""
+        return log.profile.fingerprint in self._served.manifest.fingerprints
 
     @property
     def schema(self) -> Schema:
-        return self._parts.manifest.columns
+        return self._served.manifest.columns
 
     @property
     def seen(self) -> Seen:
         """Whether lists may hold the user's own items, unless a filter says otherwise."""
-        return self._parts.manifest.seen
+        return self._served.manifest.seen
 
     @property
     def user_ids(self) -> pd.Index:
-        return self._parts.user_ids
+        return self._served.users.ids
 
     @property
     def item_ids(self) -> pd.Index:
-        return self._parts.item_ids
+        return self._served.catalogue.ids
 
     @property
     def in_catalogue(self) -> np.ndarray:
         """For each of `item_ids`, whether lists may hold it. The others are only learnt from."""
-        return self._parts.in_catalogue
+        return self._served.catalogue.listable
 
     @cached_property
     def items(self) -> pd.DataFrame:
         """The items' ids and columns, less vectors, in the order of `item_ids`."""
-        return self._parts.items.to_pandas()
+        return self._served.catalogue.columns.to_pandas()
 
     @property
     def user_vectors(self) -> np.ndarray:
         """float32[users, d + 1]: the query tower's output times its weight, then a 1."""
-        return self._parts.user_vectors
+        return self._served.stored_queries.vectors
 
     @property
     def item_vectors(self) -> np.ndarray:
         """float32[items, d + 1]: the candidate tower's output, then the trend term."""
-        return self._parts.index.vectors
+        return self._served.index.vectors
 
     @property
     def histories(self) -> Histories:
-        return self._parts.histories
+        return self._served.users.histories
 
     @property
-    def scoring(self) -> Scoring:
-        return self._parts.scoring
+    def ranker(self) -> LinearRanker:
+        return self._served.ranker
 
     @property
     def terms(self) -> Terms:
-        return self.scoring.terms
+        return self.ranker.terms
 
     @property
     def index_report(self) -> IndexReport:
-        return self._parts.index_report
+        return self._served.index_report
 
     @property
-    def recommender(self) -> "Recommender":
-        return self._parts.recommender
+    def model(self) -> RuntimeModel:
+        """The towers. `Recommender.load(model.folder)` opens them in TensorFlow."""
+        return self._served.model
 
     def _clipped(self, k: int) -> int:
         if not isinstance(k, numbers.Integral) or k < 1:

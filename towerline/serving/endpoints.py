@@ -12,22 +12,23 @@ from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 
 from towerline.errors import TowerlineError
-from towerline.retrieval import Recommendations, Retriever
+from towerline.retrieval import Query, Recommendations, Retriever
 from towerline.serving import messages
+from towerline.serving.batching import Batcher
 from towerline.serving.live import LiveModel, Loaded
 from towerline.serving.monitor import Monitor
 from towerline.serving.workers import Workers
 
 Body = TypeVar("Body", bound=BaseModel)
 _LONGEST_MESSAGE = 300
-_LONGEST_QUICK_LIST = 100
+_MOST_ITEMS_IN_A_CHEAP_QUERY = 100
 _INSTANCES_PER_TURN = 50
 
 
 class Endpoints:
     def __init__(self, model: LiveModel, monitor: Monitor, token: str | None) -> None:
         self._model, self._monitor, self._token = model, monitor, token
-        self._workers = Workers()
+        self._batcher, self._workers = Batcher(), Workers()
 
     async def recommend(self, request: Request) -> Response:
         """A list for a known user, with or without fresh events, or for an anonymous one."""
@@ -68,8 +69,9 @@ class Endpoints:
             body = _checked(kind, await _read(request))
             loaded = self.loaded()
             try:
-                if _is_quick(body):
-                    lists = answer(loaded.retriever, body)
+                if cheap := _cheap_query(body):
+                    query, only = cheap
+                    lists = [await self._batcher.answer(loaded.retriever, query, only.k, only.seen)]
                 else:
                     jobs = [partial(answer, loaded.retriever, part) for part in _parts(body)]
                     size = len(getattr(body, "instances", [body]))
@@ -117,19 +119,21 @@ def _parts(body: Body) -> list[Body]:
     return [body.model_copy(update={"instances": part}) for part in parts]
 
 
-def _is_quick(body: BaseModel) -> bool:
-    """A stored user's plain list takes less time than handing it to a thread would."""
-    if isinstance(body, messages.PredictRequest):
-        if len(body.instances) > 1 or body.instances[0].item is not None:
-            return False
-        query, only = body.instances[0], body.parameters
-    elif isinstance(body, messages.RecommendRequest):
-        query, only = body, body  # type: ignore[assignment]
+def _cheap_query(body: BaseModel) -> tuple[Query, messages.Parameters] | None:
+    """A single short, unfiltered list takes less time than handing it to a thread would."""
+    query: Query
+    only: messages.Parameters
+    if isinstance(body, messages.RecommendRequest):
+        query = only = body
+    elif isinstance(body, messages.PredictRequest) and len(body.instances) == 1:
+        if body.instances[0].item is not None:
+            return None
+        query, only = body.instances[0], body.parameters or messages.Parameters()
     else:
-        return False
-    if only and (only.where or only.allow or only.deny or only.k > _LONGEST_QUICK_LIST):
-        return False
-    return not (query.history or query.features or query.context)
+        return None
+    is_filtered = only.where or only.allow is not None or only.deny
+    is_short = max(only.k, len(query.history)) <= _MOST_ITEMS_IN_A_CHEAP_QUERY
+    return (query, only) if is_short and not is_filtered else None
 
 
 async def _read(request: Request) -> bytes:

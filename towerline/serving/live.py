@@ -1,6 +1,5 @@
 """The model being served, which follows a root's live pointer."""
 
-import gc
 import logging
 import tempfile
 import threading
@@ -53,7 +52,6 @@ class LiveModel:
                     continue
                 if version and time.monotonic() >= self._retry_at.get(version, 0):
                     self._switch(self._fetched(version))
-                    gc.collect()  # TensorFlow's objects form cycles, and these ones are large.
             except Exception as error:  # Whatever went wrong, the old model must go on serving.
                 if version:
                     self._retry_at = {version: time.monotonic() + _SECONDS_BEFORE_RETRY}

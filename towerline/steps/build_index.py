@@ -4,6 +4,7 @@ from pathlib import Path
 
 from towerline.data import EventLog
 from towerline.retrieval import Retriever
+from towerline.runtime import RuntimeModel
 from towerline.steps.context import step
 from towerline.steps.plan import RunPlan
 
@@ -12,10 +13,8 @@ def build_index(*, plan: Path, data: Path, model: Path, evaluated: Path) -> None
     """Build the Retriever that is evaluated, from everything but the test events."""
     planned = RunPlan.load(plan)
     with step("build_index", planned.root, planned.run_id) as run:
-        from towerline.model import Recommender
-
         log = EventLog(data).before_test()
-        retriever = Retriever.build(Recommender.load(model), log, planned.settings)
+        retriever = Retriever.build(RuntimeModel(model), log, planned.settings)
         retriever.save(evaluated)
         run.summary = describe_index(retriever)
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from towerline.data import EventLog
-from towerline.features import FeatureExtractor
+from towerline.features.extractor import FeatureExtractor
 from towerline.steps.context import step
 from towerline.steps.plan import RunPlan
 

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from towerline.data import EventLog
-from towerline.features import FeatureExtractor
+from towerline.features.extractor import FeatureExtractor
 from towerline.steps.plan import RunPlan
 from towerline.steps.training import training_step
 
@@ -18,7 +18,9 @@ def train(*, plan: Path, data: Path, features: Path, model: Path) -> dict[str, f
         warm = planned.lineage.warm_start_from
         recommender = Recommender(FeatureExtractor.load(features), planned.settings).train(
             EventLog(data).before_test(),
-            start_from=planned.live_model(run.registry).recommender if warm else None,
+            start_from=Recommender.load(planned.live_model(run.registry).model.folder)
+            if warm
+            else None,
             checkpoint=checkpoint,
         )
         if not run.writes:

@@ -1,0 +1,1 @@
+"""Training batches. Serving imports nothing from here."""

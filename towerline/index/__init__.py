@@ -1,0 +1,1 @@
+"""Top-k inner-product search on arrays. It knows no schema and no user."""

@@ -1,0 +1,118 @@
+"""The item vectors in FAISS, searched exactly or through inverted lists."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import faiss
+import numpy as np
+from pydantic import BaseModel
+
+from towerline.index.approximate import InvertedLists
+from towerline.index.exact import search_exactly
+from towerline.index.item_sets import ItemSets
+from towerline.threads import in_chunks
+
+EXACT = "Flat"
+# Multiples of the tuned work, tried in turn while filters or seen items leave a list short.
+_EFFORTS = (1, 2, 4, 16)
+
+
+class Measurement(BaseModel, frozen=True):
+    """One FAISS structure at its best search settings."""
+
+    structure: str
+    parameters: dict[str, int] = {}
+    k: int
+    recall: float
+    """The share of the exact top `k` that it finds, for users that it was not tuned on."""
+    queries_per_second: float
+
+
+class IndexReport(Measurement, frozen=True):
+    """The structure that was chosen, and all that were tried."""
+
+    build_seconds: float
+    tried: list[Measurement] = []
+
+
+@dataclass(frozen=True)
+class Index:
+    """What a query finds never depends on the other queries in its batch."""
+
+    flat: faiss.IndexFlat
+    lists: InvertedLists | None = None
+
+    @classmethod
+    def exact(cls, vectors: np.ndarray) -> "Index":
+        flat = faiss.IndexFlatIP(vectors.shape[1])
+        flat.add(vectors)
+        return cls(flat)
+
+    @cached_property
+    def vectors(self) -> np.ndarray:
+        """float32[items, d], in FAISS's own memory."""
+        return np.asarray(_Buffer(self.flat))
+
+    def search(
+        self,
+        queries: np.ndarray,
+        k: int,
+        excluded: ItemSets | None = None,
+        allowed: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Keys [n, k]. A list is short only when fewer than k items qualify."""
+        excluded = ItemSets.empty(len(queries)) if excluded is None else excluded
+        share = 1.0 if allowed is None else np.count_nonzero(allowed) / len(allowed)
+        efforts = [
+            effort for effort in _EFFORTS if self.lists and self.lists.reach(effort) * share >= k
+        ]
+
+        def search_chunk(rows: np.ndarray) -> np.ndarray:
+            of_chunk = excluded if len(rows) == len(queries) else excluded.take(rows)
+            return self._deepening(queries[rows], of_chunk, k, allowed, efforts)
+
+        return in_chunks(search_chunk, len(queries))
+
+    def _deepening(
+        self,
+        queries: np.ndarray,
+        excluded: ItemSets,
+        k: int,
+        allowed: np.ndarray | None,
+        efforts: list[int],
+    ) -> np.ndarray:
+        if not (self.lists and efforts and len(queries)):
+            return search_exactly(self.vectors, queries, k, excluded, allowed)
+        best, full = self.lists.search(self.vectors, queries, k, excluded, allowed, efforts[0])
+        if len(short := np.flatnonzero(~full)):
+            best[short] = self._deepening(
+                queries[short], excluded.take(short), k, allowed, efforts[1:]
+            )
+        return best
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir()
+        faiss.write_index(self.flat, str(folder / "flat.faiss"))
+        if self.lists:
+            faiss.write_index(self.lists.index, str(folder / "lists.faiss"))
+            np.save(folder / "projection.npy", self.lists.projection)
+
+    @classmethod
+    def load(cls, folder: Path, report: IndexReport) -> "Index":
+        flat: Any = faiss.read_index(str(folder / "flat.faiss"), faiss.IO_FLAG_MMAP_IFC)
+        if report.structure == EXACT:
+            return cls(flat)
+        lists: Any = faiss.read_index(str(folder / "lists.faiss"))
+        projection = np.load(folder / "projection.npy")
+        return cls(flat, InvertedLists(lists, projection, report.k, **report.parameters))
+
+
+class _Buffer:
+    """Shows a flat index's memory to NumPy, and keeps the index alive for as long as the array."""
+
+    def __init__(self, flat: faiss.IndexFlat) -> None:
+        self.flat = flat
+        values = faiss.rev_swig_ptr(flat.get_xb(), flat.ntotal * flat.d)
+        self.__array_interface__ = values.reshape(-1, flat.d).__array_interface__

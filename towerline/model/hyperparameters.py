@@ -1,0 +1,158 @@
+"""Sizes and schedules, from the settings where they are given and else from the data."""
+
+import math
+from bisect import bisect
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from towerline.config import Settings
+from towerline.features import Histories
+from towerline.model import devices
+from towerline.robust import event_limit
+from towerline.schema import Schema
+
+USER_ID_EVENTS = 50
+HORIZON_SPANS = 4
+SET_LENGTH = 1024
+# Fewer items do not fill 128 dimensions, and more would double the memory of the largest jobs.
+WIDE_CATALOGUES = range(8_000, 300_000)
+DEEP_EVENTS = 500_000
+FEWEST_STEPS, MOST_EVENTS = 200, 50_000_000
+# With time for fewer passes than this, a smaller model that makes more of them does better.
+HURRIED_EPOCHS = 3
+HIDDEN_DIMS = (128,)
+# Learning-rate multipliers for the temperature. Once the model overfits, the training loss drives
+# the temperature down, and that happens soonest on sets and short sequences.
+TEMPERATURE_PACE, SLOW_TEMPERATURE_PACE = 0.1, 0.01
+TEMPERATURE, TEMPERATURE_OF_SHORT_SEQUENCES = 0.07, 0.1
+EVENTS_A_SECOND_ON_CPU, EVENTS_A_SECOND_ON_GPU = 60_000, 500_000
+
+
+class Architecture(BaseModel, frozen=True):
+    """With the fitted features, this fixes the shapes of the towers' weights."""
+
+    dim: int
+    hidden_dims: tuple[int, ...]
+    dropout: float
+    history_length: int
+    attention_layers: int
+    ordered: bool
+    use_ids: bool
+    use_user_ids: bool
+    use_history: bool
+    user_id_events: int
+    """A user needs this many events to get an id embedding: it would memorise a short history."""
+
+    @property
+    def query_length(self) -> int:
+        """The positions read in serving. Mean pooling is cheap, so far more of a set is read."""
+        return self.history_length if self.ordered else SET_LENGTH
+
+
+class Hyperparameters(BaseModel, frozen=True):
+    architecture: Architecture
+    epochs: int
+    batch_size: int
+    negative_count: int
+    horizon: int
+    temperature: float
+    temperature_pace: float
+    spectral_start: bool
+    """Item ids start from co-occurrence, not noise. Long training on sequences overfits by it."""
+    latest_events: int | None = None
+    """Only this many of each user's events are trained on: a bot counts as one heavy user, and a
+    short time budget goes to the newest events."""
+
+
+@dataclass(frozen=True)
+class Statistics:
+    lengths: np.ndarray
+    """Of all histories, shortest first."""
+    items: int
+
+    @classmethod
+    def of(cls, histories: Histories, n_items: int) -> Self:
+        items = int(np.count_nonzero(histories.item_counts(n_items)))
+        return cls(np.sort(histories.lengths), items)
+
+    @property
+    def events(self) -> int:
+        return int(self.lengths.sum())
+
+    @property
+    def typical_history(self) -> int:
+        """The length of the history that a typical event belongs to."""
+        return int(self.lengths[np.searchsorted(np.cumsum(self.lengths), self.events / 2)])
+
+    def length_within(self, events: float) -> int:
+        """The length to cut histories to, so that about that many events are left."""
+        return bisect(range(self.lengths[-1]), events, key=lambda n: self.lengths.clip(0, n).sum())
+
+
+def choose_hyperparameters(
+    data: Statistics, schema: Schema, settings: Settings, span: int | None
+) -> Hyperparameters:
+    """docs/model.md has these rules as a table."""
+    model, training, ordered = settings.model, settings.training, schema.clock != "none"
+    limit = event_limit(data.lengths)
+    data = replace(data, lengths=data.lengths.clip(0, limit))
+    affordable = _events_within(training.time_budget)
+    hurried = data.events * HURRIED_EPOCHS > affordable
+    long_histories = data.typical_history > 32
+    wide = data.items in WIDE_CATALOGUES and not hurried
+    deep = long_histories and data.events >= DEEP_EVENTS and not hurried
+    # The fewer events an item has, the sooner its embedding overfits.
+    density = math.log(data.events / data.items)
+    dropout = float(np.interp(density, np.log([10, 250]), [0.4, 0.05]))
+    dropout *= (1 if ordered else 0.5) * (0.5 if hurried else 1)
+    architecture = Architecture(
+        dim=model.embedding_dim or (128 if wide else 64),
+        hidden_dims=HIDDEN_DIMS if model.hidden_dims is None else tuple(model.hidden_dims),
+        dropout=round(dropout, 2) if model.dropout is None else model.dropout,
+        history_length=model.history_length or (64 if long_histories else 32),
+        attention_layers=model.attention_layers or (2 if deep else 1),
+        ordered=ordered,
+        use_ids=model.use_ids,
+        use_user_ids=model.embeds_user_ids,
+        use_history=model.use_history,
+        user_id_events=USER_ID_EVENTS if model.use_history else 1,
+    )
+    batch_size = training.batch_size or _batch_size(data.events)
+    passes = min(max(1.8 * density, 4) * (1 if ordered else 2), 10)
+    enough = max(passes, min(FEWEST_STEPS * batch_size / data.events, 30))
+    return Hyperparameters(
+        architecture=architecture,
+        epochs=training.epochs or round(min(enough, max(MOST_EVENTS / data.events, 2))),
+        batch_size=batch_size,
+        negative_count=training.negative_count
+        or (1024 if data.items >= WIDE_CATALOGUES.start and not hurried else 512),
+        horizon=HORIZON_SPANS * span if span else 0,
+        temperature=model.temperature
+        or (TEMPERATURE_OF_SHORT_SEQUENCES if ordered and not long_histories else TEMPERATURE),
+        temperature_pace=TEMPERATURE_PACE if ordered and long_histories else SLOW_TEMPERATURE_PACE,
+        spectral_start=hurried or not ordered,
+        latest_events=max(data.length_within(affordable), architecture.history_length)
+        if ordered and affordable < data.events
+        else limit,
+    )
+
+
+def _batch_size(events: int) -> int:
+    """Small batches learn more from a pass, and large ones pass faster."""
+    wanted = max(min(events / 100, 2048), events / 1000)
+    return 2 ** int(np.clip(np.log2(wanted), 7, 14))
+
+
+def _events_within(seconds: float | None) -> float:
+    """Roughly how many events can be trained on in that time."""
+    if seconds is None:
+        return math.inf
+    replicas = devices.strategy().num_replicas_in_sync
+    return (
+        seconds
+        * replicas
+        * (EVENTS_A_SECOND_ON_GPU if devices.has_gpu() else EVENTS_A_SECOND_ON_CPU)
+    )

@@ -1,0 +1,64 @@
+"""One training step, on one device or on many."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from towerline.features.batching.batches import TrainingBatches
+from towerline.model import devices
+from towerline.model.layers import Noise
+from towerline.model.training.optimizer import Optimizer
+from towerline.model.two_towers import TwoTowerModel
+
+
+class TrainingStep:
+    def __init__(self, model: TwoTowerModel) -> None:
+        self._model, self._strategy = model, devices.strategy()
+        self._variables = [each for each in model.trainable_variables if each.shape.num_elements()]
+        with self._strategy.scope():
+            self.optimizer = Optimizer(self._variables, model.hyperparameters.temperature_pace)
+        alone = self._strategy.num_replicas_in_sync == 1
+        compiled = model.settings.training.xla
+        if compiled is None:
+            compiled = devices.has_gpu()
+        # XLA cannot compile the exchange of gradients between devices.
+        self.function = tf.function(
+            self._update if alone else self._update_replicas,
+            jit_compile=alone and compiled,
+            autograph=False,
+        )
+
+    def __call__(self, batch: Any, rate: float, step: int) -> tf.Tensor:
+        """Apply update number `step`. Gives the loss, and how many negatives outscore."""
+        return self.function(batch, tf.constant(rate, tf.float32), tf.constant(step, tf.int32))
+
+    def feed(self, batches: TrainingBatches, steps: range) -> Iterator[Any]:
+        """Each step takes as many batches as there are replicas."""
+        make, replicas = (
+            self._model.extractor.make_dataset,
+            self._strategy.num_replicas_in_sync,
+        )
+        if replicas == 1:
+            return iter(make(batches, steps))
+
+        def of_node(node: tf.distribute.InputContext) -> tf.data.Dataset:
+            first = steps.start * replicas + node.input_pipeline_id
+            return make(batches, range(first, steps.stop * replicas, node.num_input_pipelines))
+
+        return iter(self._strategy.distribute_datasets_from_function(of_node))
+
+    def _update(self, batch: dict[str, Any], rate: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+        with tf.GradientTape() as tape:
+            tape.watch(self._variables)  # raw reads of mirrored tables are not watched otherwise
+            noise = Noise(tf.stack([step, 1000 * tf.cast(replica, tf.int32)]))
+            loss, outscoring = self._model.loss_of(batch, noise)
+            regularised = tf.add_n([loss, *self._model.losses])
+        gradients = tape.gradient(regularised, self._variables, unconnected_gradients="zero")
+        gradients = devices.average_over_replicas(gradients)
+        self.optimizer.apply(gradients, rate, tf.cast(step, tf.float32))
+        return tf.stack([loss, outscoring])
+
+    def _update_replicas(self, *arguments: Any) -> tf.Tensor:
+        return self._strategy.reduce("MEAN", self._strategy.run(self._update, arguments), axis=None)

@@ -1,0 +1,1 @@
+"""Orders candidates: the signals, the ranker, and its fitting."""

@@ -1,0 +1,110 @@
+"""Everything that a Retriever answers from, and its folder."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel
+
+from towerline.config.retrieval import IndexSettings
+from towerline.errors import TowerlineError
+from towerline.formats import read_record, reporting_damage, write_record
+from towerline.index.grid import Grid
+from towerline.index.index import Index, IndexReport
+from towerline.ranking.ranker import LinearRanker
+from towerline.retrieval.catalogue import Catalogue
+from towerline.retrieval.query_encoder import EncodedQueries
+from towerline.retrieval.rules import Seen
+from towerline.retrieval.user_store import UserStore
+from towerline.runtime import RuntimeModel
+from towerline.schema import Schema
+
+FORMAT = 2
+MANIFEST = "retriever.json"
+_UNFINISHED = "unfinished"  # Lets a retry replace what a failed save left.
+# The first is removed first, by which a reader notices that the folder is being replaced.
+_FOLDERS = "recommender", "users", "items", "index", "own_items", "dislikes", "histories", "scoring"
+
+
+class ModelManifest(BaseModel, frozen=True):
+    columns: Schema
+    seen: Seen
+    grid: Grid
+    tuning: IndexSettings
+    seed: int
+    outside_catalogue: int = 0
+    """How many of the items no list may hold."""
+    fingerprints: frozenset[str] = frozenset()
+    """Of the logs whose every event the model has seen, in training or in its histories."""
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    """When loaded, large arrays are memory-mapped, and the towers are read on first use."""
+
+    manifest: ModelManifest
+    model: RuntimeModel
+    users: UserStore
+    stored_queries: EncodedQueries
+    catalogue: Catalogue
+    index: Index
+    index_report: IndexReport
+    ranker: LinearRanker
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        if not (folder / MANIFEST).is_file():
+            raise TowerlineError(
+                f"{folder}: no model there; give a root with a live version, a version or a model "
+                "folder"
+            )
+        folder = folder.resolve()
+        with reporting_damage(folder):
+            manifest = ModelManifest.model_validate(read_record(folder / MANIFEST, FORMAT))
+            report = IndexReport.model_validate_json((folder / "index/report.json").read_bytes())
+            served = cls(
+                manifest,
+                RuntimeModel(folder / "recommender"),
+                UserStore.load(folder, has_dislikes=bool(manifest.columns.dislike)),
+                EncodedQueries.load(folder),
+                Catalogue.load(folder / "items", all_listable=not manifest.outside_catalogue),
+                Index.load(folder / "index", report),
+                report,
+                LinearRanker.load(folder / "scoring"),
+            )
+        served.model.require_unchanged()
+        return served
+
+    def save(self, folder: Path) -> None:
+        if folder.resolve() == self.model.folder.parent:
+            raise TowerlineError(f"{folder}: this model is read from there; save it elsewhere")
+        try:
+            _make_room(folder)
+            self._write(folder)
+        except (OSError, RuntimeError) as error:  # FAISS reports a full disk as the latter.
+            raise TowerlineError(f"{folder}: the model could not be saved: {error}") from error
+
+    def _write(self, folder: Path) -> None:
+        self.model.save(folder / "recommender")
+        self.users.save(folder)
+        self.stored_queries.save(folder)
+        self.catalogue.save(folder / "items")
+        self.index.save(folder / "index")
+        (folder / "index/report.json").write_text(self.index_report.model_dump_json(indent=2))
+        self.ranker.save(folder / "scoring")
+        # Written last, so that a folder with a manifest is whole.
+        write_record(folder / MANIFEST, FORMAT, self.manifest.model_dump(mode="json"))
+        (folder / _UNFINISHED).unlink()
+
+
+def _make_room(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    names = {path.name for path in folder.iterdir()}
+    if names.isdisjoint([MANIFEST, _UNFINISHED]) and not names.isdisjoint(_FOLDERS):
+        raise TowerlineError(f"{folder}: holds files that are no model's; save elsewhere")
+    (folder / _UNFINISHED).touch()
+    (folder / MANIFEST).unlink(missing_ok=True)
+    for name in _FOLDERS:
+        if name in names:
+            shutil.rmtree(folder / name)
