@@ -11,7 +11,7 @@ from tests.steps.running import SCHEMA, shop_events
 from towerline import Settings, TowerlineError
 from towerline.cli.options import load_request
 from towerline.config.inputs import Table, parse_input
-from towerline.data.streams import list_files
+from towerline.data.sources.files import list_files
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ def server(running_postgres, monkeypatch):
 
 @pytest.fixture
 def bigquery(monkeypatch):
-    monkeypatch.setattr("towerline.data.warehouses.bigquery.RETRY_SECONDS", 0.1)
+    monkeypatch.setattr("towerline.data.sources.warehouses.bigquery.RETRY_SECONDS", 0.1)
     with closing(BigQueryServer()) as stand_in:
         monkeypatch.setenv("BIGQUERY_EMULATOR_HOST", stand_in.url)
         monkeypatch.setenv("BIGQUERY_STORAGE_EMULATOR_HOST", stand_in.storage_host)

@@ -40,6 +40,6 @@ def test_a_missing_database_file_is_not_created(tmp_path):
 def test_a_missing_driver_or_extra_is_named(monkeypatch):
     with pytest.raises(TowerlineError, match="install adbc-driver-nosuchdb"):
         ingest(TIMED, "nosuchdb://127.0.0.1/shop?table=log")
-    monkeypatch.setitem(sys.modules, "towerline.data.warehouses.bigquery", None)
+    monkeypatch.setitem(sys.modules, "towerline.data.sources.warehouses.bigquery", None)
     with pytest.raises(TowerlineError, match=r"install towerline\[bigquery\]"):
         ingest(TIMED, "bq://my-shop.web.events")

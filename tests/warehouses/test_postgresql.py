@@ -12,7 +12,7 @@ from tests.data.logs import pairs, schema, settings
 from tests.warehouses.logs import TIMED, arrow, from_csv, visits, with_ties
 from towerline import TowerlineError, ingest
 from towerline.data.inference import infer_schema
-from towerline.data.source import Source
+from towerline.data.sources import Source
 from towerline.schema import FileLayout
 
 MANY = "SELECT g % 99 AS user_id, g AS item_id, {} AS note FROM generate_series(1, {}) g"

@@ -7,8 +7,8 @@ from towerline.schema import ITEM, SLICE, TIME, USER, WEIGHT
 
 if TYPE_CHECKING:
     from towerline.data.columns.types import typed_table
+    from towerline.data.etl import ingest, read_items
     from towerline.data.log import EventLog
-    from towerline.data.preparing import ingest, read_items
     from towerline.data.profile import Change, Profile, drift
     from towerline.data.split import TEST, TRAIN, VALIDATION, Split
 
@@ -35,7 +35,7 @@ __all__ = [
 _HOMES = {
     "EventLog": "log",
     "typed_table": "columns",
-    **dict.fromkeys(["ingest", "read_items"], "preparing"),
+    **dict.fromkeys(["ingest", "read_items"], "etl"),
     **dict.fromkeys(["Change", "Profile", "drift"], "profile"),
     **dict.fromkeys(["TEST", "TRAIN", "VALIDATION", "Split"], "split"),
 }

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from towerline.data.inference import labels, names, returns
-from towerline.data.inference.findings import Finding, as_numbers, numbers_of, one_of
 from towerline.data.inference.ids import placeholder
 from towerline.data.inference.log import SampledLog
 from towerline.data.inference.ratings import is_rating, low_ratings
 from towerline.data.inference.sample import holds_dates, numbers_in
-from towerline.data.inference.survey import Survey
+from towerline.data.inference.scan import Survey
+from towerline.data.inference.suggestions import Finding, as_numbers, numbers_of, one_of
 from towerline.errors import TowerlineError
 
 Rule = Callable[[str, SampledLog, Survey], list[Finding]]

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from towerline.data.header import holder_of
-from towerline.data.joins import refuse_unjoined
-from towerline.data.source import Source
+from towerline.data.sources import Source
+from towerline.data.sources.header import holder_of
+from towerline.data.sources.joins import refuse_unjoined
 from towerline.errors import TowerlineError
 from towerline.names import match_columns
 

@@ -9,7 +9,7 @@ from collections.abc import Collection
 import pandas as pd
 
 from towerline.data.inference import names
-from towerline.data.inference.dependence import determines, fixed_by
+from towerline.data.inference.dependencies import determines, fixed_by
 from towerline.names import match_columns
 
 # The columns that may have a role, and the reason to give if there is just one.

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from towerline.data.header import holder_of
-from towerline.data.ids import EMPTY_MARKS
+from towerline.data.columns.ids import EMPTY_MARKS
 from towerline.data.inference.ids import item_candidates
-from towerline.data.nested import event_for_each_entry
-from towerline.data.source import Chunk
+from towerline.data.sources import Chunk
+from towerline.data.sources.header import holder_of
+from towerline.data.sources.nested import event_for_each_entry
 from towerline.names import match_columns
 
 _TRIAL_ROWS, _MOST_EVENTS = 1_000, 200_000

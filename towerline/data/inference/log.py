@@ -5,8 +5,8 @@ from functools import cached_property
 
 import pandas as pd
 
-from towerline.data.inference.dependence import agreement
-from towerline.data.inference.findings import numbers_of
+from towerline.data.inference.dependencies import agreement
+from towerline.data.inference.suggestions import numbers_of
 
 # Prices and titles change now and then, so an item's columns need not be quite constant.
 _STEADY = {"user": 0.9, "item": 0.6}

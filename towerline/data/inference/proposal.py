@@ -6,17 +6,17 @@ from typing import Any
 import pandas as pd
 
 from towerline.data.inference import labels, lists
-from towerline.data.inference.clock import unusual_date_format
-from towerline.data.inference.columns import LEFT_OUT, Choice, from_events, left_out
+from towerline.data.inference.entity_tables import from_table
+from towerline.data.inference.features import LEFT_OUT, Choice, from_events, left_out
 from towerline.data.inference.feedback import find_conditions, rules_for
-from towerline.data.inference.findings import Finding
 from towerline.data.inference.folders import Headers, file_without, read_headers, require_one_table
 from towerline.data.inference.log import SampledLog
 from towerline.data.inference.roles import Roles, find_roles
 from towerline.data.inference.sample import sample_rows
-from towerline.data.inference.survey import survey
-from towerline.data.inference.tables import from_table
-from towerline.data.source import Input, Source
+from towerline.data.inference.scan import survey
+from towerline.data.inference.suggestions import Finding
+from towerline.data.inference.timestamps import unusual_date_format
+from towerline.data.sources import Input, Source
 from towerline.errors import TowerlineError
 from towerline.names import match_columns
 from towerline.schema import Files, Schema

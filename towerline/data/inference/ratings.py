@@ -3,10 +3,10 @@
 import pandas as pd
 
 from towerline.data.inference import names
-from towerline.data.inference.dependence import neighbours
-from towerline.data.inference.findings import Finding, as_numbers, one_of
+from towerline.data.inference.dependencies import neighbours
 from towerline.data.inference.log import SampledLog
-from towerline.data.inference.survey import Survey
+from towerline.data.inference.scan import Survey
+from towerline.data.inference.suggestions import Finding, as_numbers, one_of
 
 _RATING = names.vocabulary("rating rated star overall")
 # A score is a rating only on the scales that ratings most often have.

@@ -6,10 +6,10 @@ import pandas as pd
 
 from towerline.conditions import Condition
 from towerline.data.inference import names
-from towerline.data.inference.findings import Finding, as_numbers, numbers_of, one_of
 from towerline.data.inference.log import SampledLog
 from towerline.data.inference.sample import numbers_in
-from towerline.data.inference.survey import Survey
+from towerline.data.inference.scan import Survey
+from towerline.data.inference.suggestions import Finding, as_numbers, numbers_of, one_of
 
 _NEGATIVE = "<0"
 _BESIDE = names.QUALIFIERS | names.PURCHASE | names.vocabulary("net gross ordered sold purchased")

@@ -5,10 +5,11 @@ from dataclasses import asdict, dataclass
 
 import pandas as pd
 
-from towerline.data.header import require_columns
-from towerline.data.inference import clock, ids, labels, names
-from towerline.data.inference.dependence import fixed_by
+from towerline.data.inference import ids, labels, names
+from towerline.data.inference import timestamps as clock
+from towerline.data.inference.dependencies import fixed_by
 from towerline.data.inference.sample import holds_dates
+from towerline.data.sources.header import require_columns
 from towerline.errors import TowerlineError
 from towerline.names import match_columns
 

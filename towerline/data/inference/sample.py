@@ -5,12 +5,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from towerline.data.columns.ids import EMPTY_MARKS
 from towerline.data.columns.values import as_text
-from towerline.data.header import spelling
-from towerline.data.ids import EMPTY_MARKS
 from towerline.data.inference import names
-from towerline.data.source import Source
+from towerline.data.sources import Source
 from towerline.errors import TowerlineError
+from towerline.names import spelling
 from towerline.numerals import read_numbers
 from towerline.schema import FeatureType
 

@@ -1,0 +1,93 @@
+"""Ingest: from the files that people have to a checked, split and sorted log."""
+
+import logging
+import shutil
+import tempfile
+import weakref
+from pathlib import Path
+
+import pandas as pd
+
+from towerline.config import Settings
+from towerline.data.columns.types import typed_table
+from towerline.data.etl.database import workspace
+from towerline.data.etl.entity_tables import read_table
+from towerline.data.etl.loading import listed
+from towerline.data.etl.pushdown import checked_inputs
+from towerline.data.etl.splitting import method_for
+from towerline.data.etl.writing import write_log
+from towerline.data.log import EventLog
+from towerline.data.sources import Input, Source
+from towerline.schema import ITEM, Schema
+
+logger = logging.getLogger(__name__)
+_DEFAULTS = Settings()
+
+
+def ingest(
+    schema: Schema,
+    events: Input,
+    users: Input | None = None,
+    items: Input | None = None,
+    *,
+    settings: Settings = _DEFAULTS,
+    into: Path | str | None = None,
+) -> EventLog:
+    """Read, check, split and sort a log.
+
+    Each input is a file, folder, glob or DataFrame, or a warehouse's table: its URI, or a mapping
+    such as `{"uri": ..., "query": ...}`.
+
+    Without `into`, the log is kept in a temporary folder for as long as it is in use.
+    """
+    method_for(schema.clock, settings.split)  # Refuses a wrong setting before anything is read.
+    home = _TemporaryFolder() if into is None else Path(into)
+    sources = (
+        Source(events, "events", schema.files.events),
+        None if users is None else Source(users, "users", schema.files.users, schema.user),
+        None if items is None else Source(items, "items", schema.files.items, schema.item),
+    )
+    with checked_inputs(schema, settings.data, *sources) as (work, checked):
+        write_log(work, Path(home), schema, checked, settings)
+    log = EventLog(home)
+    _report(log, settings)
+    return log
+
+
+def read_items(schema: Schema, items: Input) -> pd.DataFrame:
+    """An item table in the form of `EventLog.items()`. Features that it lacks are empty."""
+    source = Source(items, "items", schema.files.items, schema.item)
+    notes: list[str] = []
+    with workspace(_DEFAULTS.data.memory_mb) as work:
+        table = read_table(work, source, schema.item_id, schema.item_features, notes)
+    for note in notes:
+        logger.info(note)
+    frame = table.sort_by([(schema.item_id, "ascending")]).to_pandas()
+    typed = typed_table(frame, schema.item_features)
+    typed.insert(0, ITEM, frame[schema.item_id])
+    return typed
+
+
+class _TemporaryFolder:
+    """A path whose folder is removed once nothing refers to it."""
+
+    def __init__(self) -> None:
+        self.path = tempfile.mkdtemp(prefix="towerline-log-")
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+    def __fspath__(self) -> str:
+        return self.path
+
+
+def _report(log: EventLog, settings: Settings) -> None:
+    profile = log.profile
+    logger.info(f"{profile.events:,} events, {profile.users:,} users, {profile.items:,} items")
+    if profile.dropped:
+        logger.info(f"dropped {profile.rows - profile.events:,} rows ({listed(profile.dropped)})")
+    for note in profile.notes:
+        logger.info(note)
+    sizes = "{:,} training, {:,} validation and {:,} test events".format(*log.split.sizes)
+    logger.info(f"split ({log.split.method}): {sizes}")
+    if settings.seen is None:
+        repeats = log.before_test().profile.deciding_repeats
+        logger.info(f"seen items: {log.seen}, as {repeats:.0%} of the events are repeats")

@@ -1,0 +1,150 @@
+"""What becomes of each column that has no role: a feature, context, or nothing."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from towerline.data.inference import names
+from towerline.data.inference.log import SampledLog
+from towerline.data.inference.sample import feature_type
+from towerline.data.inference.suggestions import as_numbers
+from towerline.data.inference.timestamps import holds_times
+from towerline.schema import FeatureType
+
+LEFT_OUT = "left out"
+_MOST_CONTEXT_VALUES = 1_000
+_MOST_GRADES = 20
+_OUTCOME = "an outcome, unknown when recommending"
+_NO_VALUE = r"(?i)[-\u2013\u2014?. ]*|n\W?a\W?|none|null|nil|unknown|missing|tb[acd]|not \w+"
+_UUID = r"(?i)[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What became of one column. `place` is a key of the schema, or LEFT_OUT."""
+
+    column: str
+    place: str
+    type: str | None
+    reason: str
+
+
+def left_out(name: str, reason: str) -> Choice:
+    return Choice(name, LEFT_OUT, None, reason)
+
+
+def feature(column: pd.Series, place: str, why: str) -> Choice:
+    """`column` has a row for each user, item or event, as `place` says."""
+    name = str(column.name)
+    if place != "item" and _is_personal(name):
+        return left_out(name, "it identifies a person, and says nothing of their taste")
+    if column.nunique() > 1 and holds_times(column):
+        return left_out(name, "a date, and not that of the event")
+    kind, reason = _type_of(column)
+    return Choice(name, place, kind, f"{why}; {reason}") if kind else left_out(name, reason)
+
+
+def _is_personal(name: str) -> bool:
+    return names.is_only(name, names.PERSONAL, names.USER | names.NAME_PARTS)
+
+
+def _type_of(column: pd.Series) -> tuple[FeatureType | None, str]:
+    name = str(column.name)
+    kind, reason = feature_type(column)
+    if kind == "number" and names.stated_type(name) == "token":
+        return "category", "tokens, as its header says"
+    if kind == "category" and names.stated_type(name) == "token_seq":
+        return "text", "several tokens, as its header says"
+    if kind in ("number", "category", None) and column.nunique() > 1:
+        return _numbers_among_words(column) or (kind, reason)
+    return kind, reason
+
+
+def _numbers_among_words(column: pd.Series) -> tuple[FeatureType, str] | None:
+    """The type of a column that mixes the two. As a number, it would lose its words."""
+    counts = column.value_counts()[:5_000]
+    text = counts.index.to_series()
+    numbers = as_numbers(text).notna() & text.str.contains(r"\d")
+    # `2XL` beside `2` is a size of its own, while the `kg` of `2 kg` and `3 kg` is a unit.
+    if numbers.sum() <= _MOST_GRADES:
+        unit = text[numbers].str.extract(r"([^\W\d]*)$")[0]
+        numbers &= unit.reindex(text.index) == (unit.mode().iloc[0] if len(unit) else "")
+    others = text[~numbers]
+    coded = names.mentions(str(column.name), names.CODE | names.IDENTIFIER - {"num", "number"})
+    if others.empty or not numbers.any() or coded or text.str.match(r"0\d").any():
+        return None
+    words = others[~others.str.fullmatch(_NO_VALUE)]
+    measured = numbers.sum() > _MOST_GRADES or names.mentions(str(column.name), names.AMOUNT)
+    # A rare word is a slip, while `5+` is a grade however rare it is.
+    most = 0.5 if measured else 0 if words.str.contains(r"\d").any() else 0.02
+    if words.empty or (len(words) <= 3 and counts[words].sum() < most * counts.sum()):
+        return "number", f"numbers, with {others.iloc[0]!r} read as missing"
+    if not measured and len(text) <= 2 * _MOST_GRADES:
+        return "category", f"a few values, not all of them numbers, such as {words.iloc[0]!r}"
+    return None
+
+
+def from_events(log: SampledLog, name: str) -> Choice:
+    """Whether a column of the events describes the user, the item, the moment or the outcome."""
+    column = log.rows[name]
+    if names.is_only(name, names.OUTCOME, names.QUALIFIERS):
+        return left_out(name, _OUTCOME)
+    numbered = names.is_only(name, names.OCCASION, names.IDENTIFIER | names.USER | {"token"})
+    if numbered or names.words(name) == ("id",):
+        return left_out(name, "it numbers a visit or an order")
+    side = _side(log, name)
+    if side == "item":
+        return feature(_one_each(log, side, name), side, "it stays the same for each item")
+    is_setting = names.mentions(name, names.vocabulary("channel"))
+    if names.mentions(name, names.OUTCOME) and not (is_setting or (side and _is_trait(name))):
+        return left_out(name, _OUTCOME)
+    if side:
+        choice = feature(_one_each(log, side, name), side, "it stays the same for each user")
+    else:
+        choice = feature(column, "context", "it changes from event to event")
+    return _objection(log, choice) or choice if choice.type else choice
+
+
+def _side(log: SampledLog, name: str) -> str | None:
+    if names.is_only(name, names.ITEM_TRAIT - {"name"}, names.ITEM | {"unit", "line", "name"}):
+        # A price or a title is the item's, unless the rows clearly say otherwise.
+        steadiness = log.steadiness(name, "item")
+        if steadiness is None or steadiness > 0.2:
+            return "item"
+    return log.owner(name)
+
+
+def _is_trait(name: str) -> bool:
+    """A `marital_status` describes people, while an `order_total` is steady if users order once."""
+    return names.mentions(name, names.vocabulary("status score")) and not names.mentions(
+        name, names.PURCHASE | names.vocabulary("financial payment fulfillment delivery review")
+    )
+
+
+def _one_each(log: SampledLog, side: str, name: str) -> pd.Series:
+    return log.rows.dropna(subset=name).drop_duplicates(log.roles[side])[name]
+
+
+def _objection(log: SampledLog, choice: Choice) -> Choice | None:
+    """Why a column must not reach the query, whether as context or as a feature of the user."""
+    name, is_context = choice.column, choice.place == "context"
+    column = log.rows[name].dropna()
+    if choice.type == "category":
+        several = column.nunique() >= 5
+        if column[:100].str.fullmatch(_UUID).all() or (several and log.reveals(name, "user") > 0.9):
+            return left_out(name, "each value belongs to one user, as a session's or an order's id")
+        if log.reveals(name, "item") > 0.3:
+            return left_out(name, "it gives the item away, and is unknown when recommending")
+    if not is_context:
+        return None
+    if names.mentions(name, names.ITEM | names.ITEM_TRAIT - {"name"}) or names.is_only(
+        name, names.VARIANT, names.IDENTIFIER | names.TITLE
+    ):
+        return left_out(name, "it describes what was chosen, and is unknown when recommending")
+    if log.is_period(name):
+        return left_out(name, "it names a stretch of time that is over when recommending")
+    if choice.type == "category" and column.nunique() <= _MOST_CONTEXT_VALUES:
+        return None
+    if names.mentions(name, names.CONTEXT_NUMBER):
+        return None
+    return left_out(name, "it changes from event to event: maybe an outcome")
