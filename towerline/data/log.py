@@ -20,13 +20,13 @@ from towerline.formats import read_record
 from towerline.schema import ITEM, SLICE, USER, Schema
 
 FORMAT_VERSION = 1
-MANIFEST, EVENTS, BEFORE_TEST = "log.json", "events.parquet", "before_test"
-TABLES = {USER: "users.parquet", ITEM: "items.parquet"}
-DISLIKES, OUTSIDE = "dislikes.parquet", "outside_catalogue.parquet"
+MANIFEST, EVENTS_FILE, BEFORE_TEST = "log.json", "events.parquet", "before_test"
+ENTITY_FILES = {USER: "users.parquet", ITEM: "items.parquet"}
+DISLIKES_FILE, OUTSIDE_FILE = "dislikes.parquet", "outside_catalogue.parquet"
 BATCH_ROWS = 1 << 17
 
 
-class Manifest(BaseModel):
+class LogManifest(BaseModel):
     """Written last, so that a folder with a manifest is whole."""
 
     columns: Schema
@@ -44,8 +44,10 @@ class EventLog:
 
     def __init__(self, folder: os.PathLike[str] | str) -> None:
         self.folder = Path(folder)
-        self._home = folder  # A temporary folder lasts as long as some view refers to it.
-        manifest = Manifest.model_validate(read_record(self.folder / MANIFEST, FORMAT_VERSION))
+        self._folder_owner = (
+            folder  # A temporary folder lasts as long as some snapshot refers to it.
+        )
+        manifest = LogManifest.model_validate(read_record(self.folder / MANIFEST, FORMAT_VERSION))
         self.schema, self.profile = manifest.columns, manifest.profile
         self.split, self.seen = manifest.split, manifest.seen
 
@@ -55,9 +57,9 @@ class EventLog:
 
     def before_test(self) -> "EventLog":
         """The log without its test events, and without the ids and features known only by them."""
-        view = EventLog(self.folder / BEFORE_TEST if self.has_test else self.folder)
-        view._home = self._home
-        return view
+        snapshot = EventLog(self.folder / BEFORE_TEST if self.has_test else self.folder)
+        snapshot._folder_owner = self._folder_owner
+        return snapshot
 
     def users(self) -> pd.DataFrame:
         """A row for each user, sorted by id: USER, then the features."""
@@ -69,15 +71,17 @@ class EventLog:
 
     def dislikes(self) -> pd.DataFrame:
         """USER and ITEM, as text, of each dislike that stands: the item was not taken again."""
-        codes = dict.fromkeys(TABLES, pa.array([], pa.int32()))
-        stored = self._open(DISLIKES).read() if self.profile.dislikes else pa.table(codes)
-        return pa.table({name: self._ids[name].take(stored[name]) for name in TABLES}).to_pandas()
+        codes = dict.fromkeys(ENTITY_FILES, pa.array([], pa.int32()))
+        stored = self._open(DISLIKES_FILE).read() if self.profile.dislikes else pa.table(codes)
+        return pa.table(
+            {name: self._ids[name].take(stored[name]) for name in ENTITY_FILES}
+        ).to_pandas()
 
     def in_catalogue(self) -> np.ndarray:
         """For each of `item_ids`, whether lists may hold it: with an item table, if that has it."""
         listed = np.ones(len(self._ids[ITEM]), bool)
         if self.profile.outside_catalogue:
-            listed[self._open(OUTSIDE).read()[ITEM].to_numpy()] = False
+            listed[self._open(OUTSIDE_FILE).read()[ITEM].to_numpy()] = False
         return listed
 
     @cached_property
@@ -98,10 +102,10 @@ class EventLog:
 
         USER and ITEM are dictionary arrays whose indices are rows of `users()` and `items()`.
         """
-        for batch in self._coded(columns, slices):
+        for batch in self._encoded_batches(columns, slices):
             arrays = [
                 pa.DictionaryArray.from_arrays(column, self._ids[name], safe=False)
-                if name in TABLES
+                if name in ENTITY_FILES
                 else column
                 for name, column in zip(batch.schema.names, batch.columns, strict=True)
             ]
@@ -111,24 +115,24 @@ class EventLog:
         self, columns: Sequence[str] | None = None, slices: Collection[int] | None = None
     ) -> pd.DataFrame:
         """The events in order, all in memory, with ids as text."""
-        stored = self._open(EVENTS).schema_arrow
+        stored = self._open(EVENTS_FILE).schema_arrow
         layout = pa.schema([stored.field(name) for name in columns or stored.names])
-        table = pa.Table.from_batches(self._coded(columns, slices), layout)
+        table = pa.Table.from_batches(self._encoded_batches(columns, slices), layout)
         decoded = {
-            name: self._ids[name].take(table[name]) if name in TABLES else table[name]
+            name: self._ids[name].take(table[name]) if name in ENTITY_FILES else table[name]
             for name in table.column_names
         }
         return pa.table(decoded).to_pandas()
 
     def _frame(self, key: str) -> pd.DataFrame:
         """Read in batches, as one array of all vectors may be past 32-bit offsets."""
-        with self._open(TABLES[key]) as file:
+        with self._open(ENTITY_FILES[key]) as file:
             return pa.Table.from_batches(file.iter_batches(BATCH_ROWS)).to_pandas()
 
-    def _coded(
+    def _encoded_batches(
         self, columns: Sequence[str] | None, slices: Collection[int] | None
     ) -> Iterator[pa.RecordBatch]:
-        with self._open(EVENTS) as file:
+        with self._open(EVENTS_FILE) as file:
             names = list(columns or file.schema_arrow.names)
             for batch in file.iter_batches(BATCH_ROWS, columns=list({*names, SLICE})):
                 if slices is not None:
@@ -140,7 +144,7 @@ class EventLog:
     def _ids(self) -> dict[str, pa.Array]:
         return {
             name: self._open(file).read([name])[name].combine_chunks()
-            for name, file in TABLES.items()
+            for name, file in ENTITY_FILES.items()
         }
 
     def _open(self, name: str) -> pq.ParquetFile:

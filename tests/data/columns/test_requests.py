@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from tests.data.logs import frame, schema
 from towerline.data import ingest
+from towerline.data.columns import CATEGORY
 from towerline.data.columns.scalars import read_category, read_id
-from towerline.data.columns.types import staged_column
 from towerline.errors import TowerlineError
 
 WHOLE = st.integers(-(2**53) + 1, 2**53 - 1)
@@ -58,7 +58,7 @@ def test_an_id_is_read_as_in_a_file(value):
     )
 )
 def test_a_category_is_read_as_in_a_column(value):
-    assert staged_column(pa.array([value]), "category", "c").to_pylist() == [read_category(value)]
+    assert CATEGORY.stage(pa.array([value]), "c").to_pylist() == [read_category(value)]
 
 
 def test_truth_values_have_one_spelling():

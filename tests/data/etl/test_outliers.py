@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.data.logs import DAY, START, schema, settings
 from towerline.data import ingest
-from towerline.data.etl.outliers import STRAY
+from towerline.data.etl.outliers import TIME_OUTLIER
 from towerline.robust import clock_of, event_limit
 
 TIMED = schema(timestamp="at")
@@ -44,7 +44,7 @@ def rows(users, items, times):
 def test_stray_times_are_counted_and_change_nothing_else(stray, window):
     clean = ingest(TIMED, shop(), settings=settings(*window))
     log = ingest(TIMED, pd.concat([shop(), stray]), settings=settings(*window))
-    assert log.profile.dropped[STRAY] == len(stray)
+    assert log.profile.dropped[TIME_OUTLIER] == len(stray)
     assert (log.profile.fingerprint, log.split) == (clean.profile.fingerprint, clean.split)
     assert "dated far from these" in log.profile.notes[-1]
 
@@ -60,7 +60,7 @@ def test_stray_times_are_counted_and_change_nothing_else(stray, window):
     ids=["after a holiday", "after a relaunch", "a sparse start", "a sparse log"],
 )
 def test_pauses_are_no_reason_to_drop_events(events):
-    assert STRAY not in ingest(TIMED, events).profile.dropped
+    assert TIME_OUTLIER not in ingest(TIMED, events).profile.dropped
 
 
 def test_a_bot_shapes_neither_the_split_nor_the_seen_rule():

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tests.data.logs import DAY, START, assert_same, frame, pairs, schema, settings
 from towerline.data import ingest
-from towerline.data.columns.ids import EMPTY_MARKS
+from towerline.data.columns.ids import NULL_MARKERS
 from towerline.features import FeatureExtractor
 
 SAVE = {
@@ -29,7 +29,7 @@ IDS = st.one_of(
 ).filter(
     lambda id: (
         id == id.strip().strip("\0") != ""
-        and id not in EMPTY_MARKS
+        and id not in NULL_MARKERS
         and id[-2:] != ".0"
         and id[0] != "["
     )

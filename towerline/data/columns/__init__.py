@@ -9,6 +9,7 @@ from towerline.data.columns.types import (
     TEXT,
     VECTOR,
     ColumnType,
+    column_types,
     columns_of,
     typed_table,
 )
@@ -22,6 +23,7 @@ __all__ = [
     "TEXT",
     "VECTOR",
     "ColumnType",
+    "column_types",
     "columns_of",
     "typed_table",
 ]

@@ -49,7 +49,7 @@ def table_of_frame(frame: pd.DataFrame) -> pa.Table:
     return pa.table(columns, names=[str(name) for name in frame.columns])
 
 
-def unnested(table: pa.Table) -> pa.Table:
+def flatten_structs(table: pa.Table) -> pa.Table:
     """The fields of a record column `user` become columns such as `user.id`."""
     while any(pa.types.is_struct(kind) for kind in table.schema.types):
         table = table.flatten()

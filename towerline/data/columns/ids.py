@@ -5,16 +5,16 @@ import pyarrow.compute as pc
 
 from towerline.data import limits
 from towerline.data.columns.scalars import WHOLE_FLOAT
-from towerline.data.columns.values import unsuffixed
+from towerline.data.columns.values import strip_float_suffix
 
 # What R, pandas, spreadsheets and databases write for an empty cell.
-EMPTY_MARKS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"]
+NULL_MARKERS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"]
 _NUMERAL = rf"^(-?\d+|{WHOLE_FLOAT})$"
 # What a spreadsheet makes of a long number. Many ids may lie behind one such spelling.
 ROUNDED = r"^-?\d([.,]\d+)?[eE]\+\d\d$"
 
 
-def meant_ids(
+def normalize_ids(
     written: pa.Array, rows: pa.Array, name: str, notes: list[str], *, by_file: bool = False
 ) -> pa.Array:
     """The id behind each distinct spelling, or null for none. `rows` counts each spelling.
@@ -25,7 +25,7 @@ def meant_ids(
     limits.check(longest, limits.ID_BYTES, f"length of an id in column '{name}'")
     blank = pc.or_(pc.equal(written, ""), pc.utf8_is_space(written))
     ids = pc.if_else(pc.or_(blank, pc.match_substring_regex(written, ROUNDED)), None, written)
-    marked = pc.is_in(ids, pa.array(EMPTY_MARKS))
+    marked = pc.is_in(ids, pa.array(NULL_MARKERS))
     others = pc.if_else(marked, None, ids)
     numerals = bool(pc.all(pc.match_substring_regex(others, _NUMERAL)).as_py())
     if pc.any(marked).as_py():
@@ -40,5 +40,5 @@ def meant_ids(
     suffixed = pc.ends_with(ids, ".0")
     if pc.all(suffixed).as_py() or (by_file and pc.any(suffixed).as_py()):
         notes.append(f"The suffix .0 was dropped from the ids in column '{name}'.")
-        return pc.if_else(suffixed, unsuffixed(ids), ids)
+        return pc.if_else(suffixed, strip_float_suffix(ids), ids)
     return ids

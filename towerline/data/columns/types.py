@@ -18,7 +18,7 @@ class ColumnType:
     """What ingest, the encoders and the filters need to know of a type."""
 
     name: Any
-    """As a schema writes it."""
+    """The type's name in a schema file."""
     arrow_type: pa.DataType
     parser: Callable[[pa.Array, str], pa.Array]
 
@@ -35,6 +35,12 @@ class ColumnType:
     def read_cell(self, value: Any, column: str) -> pa.Array:
         """One value of a request, as a column of one row."""
         return self.finish(self.stage(text_column([value]), column), column)
+
+    def cast(self, parsed: pa.Array) -> pa.Array:
+        """A parsed column as an entity table stores it. Missing categories are an empty list."""
+        if parsed.type != values.LARGE_TYPES.get(self.arrow_type):
+            parsed = parsed.cast(self.arrow_type)
+        return parsed.fill_null(pa.scalar([], parsed.type)) if self is CATEGORIES else parsed
 
     @property
     def is_list(self) -> bool:
@@ -55,8 +61,9 @@ def columns_of(columns: Mapping[str, str], *types: ColumnType) -> list[str]:
     return [name for name, kind in columns.items() if COLUMN_TYPES[kind] in types]
 
 
-def staged_column(column: pa.Array, kind: str, name: str) -> pa.Array:
-    return COLUMN_TYPES[kind].stage(column, name)
+def column_types(columns: Mapping[str, str]) -> dict[str, ColumnType]:
+    """A section of a schema, with each type name replaced by its object."""
+    return {name: COLUMN_TYPES[kind] for name, kind in columns.items()}
 
 
 def typed_table(frame: pd.DataFrame, columns: Mapping[str, str]) -> pd.DataFrame:
@@ -65,10 +72,10 @@ def typed_table(frame: pd.DataFrame, columns: Mapping[str, str]) -> pd.DataFrame
     starts = range(0, max(len(frame), 1), CHUNK_ROWS)
     tables = [table_of_frame(frame.iloc[start : start + CHUNK_ROWS]) for start in starts]
     typed = {}
-    for name, kind in columns.items():
+    for name, kind in column_types(columns).items():
         parts = (
             (table[found[name]] for table in tables) if name in found else [pa.nulls(len(frame))]
         )
-        staged = pa.chunked_array([COLUMN_TYPES[kind].stage(part, name) for part in parts])
-        typed[name] = COLUMN_TYPES[kind].finish(staged, name)
+        staged = pa.chunked_array([kind.stage(part, name) for part in parts])
+        typed[name] = kind.finish(staged, name)
     return pa.table(typed).to_pandas() if typed else pd.DataFrame(index=range(len(frame)))

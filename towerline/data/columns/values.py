@@ -83,13 +83,13 @@ def read_labels(column: pa.Array, name: str) -> pa.Array:
     text = _tidy(as_text(column))
     if pc.any(pc.ends_with(text, ".0")).as_py():
         text = pc.if_else(
-            pc.match_substring_regex(text, f"^{WHOLE_FLOAT}$"), unsuffixed(text), text
+            pc.match_substring_regex(text, f"^{WHOLE_FLOAT}$"), strip_float_suffix(text), text
         )
     lower = pc.ascii_lower(text)
     return pc.if_else(pc.is_in(lower, pa.array(TRUTH_VALUES)), lower, text)
 
 
-def unsuffixed(text: pa.Array) -> pa.Array:
+def strip_float_suffix(text: pa.Array) -> pa.Array:
     """Whole floats without their `.0`."""
     return pc.utf8_slice_codeunits(text, 0, -2)
 

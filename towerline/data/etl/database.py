@@ -1,4 +1,4 @@
-"""The DuckDB database that ingest joins and sorts in. It spills to disk past its memory."""
+"""The job's in-process DuckDB database, which spills to disk when it exceeds its memory limit."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -10,15 +10,18 @@ import pyarrow as pa
 
 from towerline.errors import TowerlineError
 
-# Few enough that the longest vectors and texts stay within 32-bit offsets.
+# Small enough that a batch of the longest vectors or texts fits 32-bit offsets.
 _BATCH_ROWS = 1 << 17
 
 
-class Workspace:
-    """Queries name their own columns and bind their values, so users' text never enters SQL."""
+class Database:
+    """A connection. Queries use fixed column names and bound values, never users' text."""
 
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self.connection = connection
+
+    def execute(self, statement: str, *values: Any) -> None:
+        self.connection.execute(statement, values).fetchall()
 
     def rows(self, query: str, *values: Any) -> Sequence[tuple[Any, ...]]:
         return self.connection.execute(query, values).fetchall()
@@ -27,17 +30,19 @@ class Workspace:
         return self.rows(query, *values)[0]
 
     def count(self, rows: str, *values: Any) -> int:
+        """`rows` is anything that can follow FROM."""
         return self.row(f"SELECT count(*) FROM {rows}", *values)[0]
 
-    def table(self, query: str) -> pa.Table:
+    def arrow(self, query: str) -> pa.Table:
         return self.connection.sql(query).to_arrow_table(_BATCH_ROWS)
 
-    def delete(self, condition: str) -> int:
-        """Remove the matching rows of `events`, and say how many they were."""
-        return self.row(f"DELETE FROM events WHERE {condition}")[0]
+    def delete(self, table: str, condition: str) -> int:
+        """Delete the matching rows, and return their number."""
+        return self.row(f"DELETE FROM {table} WHERE {condition}")[0]
 
     @contextmanager
-    def using(self, **tables: pa.Table) -> Iterator[None]:
+    def registered(self, **tables: pa.Table) -> Iterator[None]:
+        """Expose Arrow tables to SQL, under these names, until the block ends."""
         for name, table in tables.items():
             self.connection.register(name, table)
         yield
@@ -46,7 +51,7 @@ class Workspace:
 
 
 @contextmanager
-def workspace(memory_mb: int) -> Iterator[Workspace]:
+def open_database(memory_mb: int) -> Iterator[Database]:
     try:
         with tempfile.TemporaryDirectory(prefix="towerline-") as scratch:
             config: dict[str, Any] = {
@@ -56,11 +61,11 @@ def workspace(memory_mb: int) -> Iterator[Workspace]:
                 "autoinstall_known_extensions": False,
             }
             with duckdb.connect(config=config) as connection:
-                work = Workspace(connection)
-                # Each thread needs its own buffers, whatever the machine's number of cores.
-                threads = min(work.row("SELECT current_setting('threads')")[0], memory_mb // 64)
-                work.rows(f"SET threads = {threads}; SET enable_progress_bar = false")
-                yield work
+                db = Database(connection)
+                # Each thread has its own buffers, so the memory limit caps the thread count.
+                threads = min(db.row("SELECT current_setting('threads')")[0], memory_mb // 64)
+                db.execute(f"SET threads = {threads}; SET enable_progress_bar = false")
+                yield db
     except duckdb.OutOfMemoryException as error:
         cause = str(error).splitlines()[0]
         raise TowerlineError(

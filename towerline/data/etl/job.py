@@ -1,4 +1,4 @@
-"""Ingest: from the files that people have to a checked, split and sorted log."""
+"""The job's entry points."""
 
 import logging
 import shutil
@@ -9,11 +9,11 @@ from pathlib import Path
 import pandas as pd
 
 from towerline.config import Settings
-from towerline.data.columns.types import typed_table
-from towerline.data.etl.database import workspace
-from towerline.data.etl.entity_tables import read_table
-from towerline.data.etl.loading import listed
-from towerline.data.etl.pushdown import checked_inputs
+from towerline.data.columns import column_types, typed_table
+from towerline.data.etl.database import open_database
+from towerline.data.etl.entity_tables import read_entity_table
+from towerline.data.etl.loading import format_counts
+from towerline.data.etl.pushdown import loaded_inputs
 from towerline.data.etl.splitting import method_for
 from towerline.data.etl.writing import write_log
 from towerline.data.log import EventLog
@@ -33,7 +33,7 @@ def ingest(
     settings: Settings = _DEFAULTS,
     into: Path | str | None = None,
 ) -> EventLog:
-    """Read, check, split and sort a log.
+    """Read, validate, split and sort a log.
 
     Each input is a file, folder, glob or DataFrame, or a warehouse's table: its URI, or a mapping
     such as `{"uri": ..., "query": ...}`.
@@ -41,15 +41,15 @@ def ingest(
     Without `into`, the log is kept in a temporary folder for as long as it is in use.
     """
     method_for(schema.clock, settings.split)  # Refuses a wrong setting before anything is read.
-    home = _TemporaryFolder() if into is None else Path(into)
+    folder = _TemporaryFolder() if into is None else Path(into)
     sources = (
         Source(events, "events", schema.files.events),
         None if users is None else Source(users, "users", schema.files.users, schema.user),
         None if items is None else Source(items, "items", schema.files.items, schema.item),
     )
-    with checked_inputs(schema, settings.data, *sources) as (work, checked):
-        write_log(work, Path(home), schema, checked, settings)
-    log = EventLog(home)
+    with loaded_inputs(schema, settings.data, *sources) as (db, inputs):
+        write_log(db, Path(folder), schema, inputs, settings)
+    log = EventLog(folder)
     _report(log, settings)
     return log
 
@@ -58,8 +58,10 @@ def read_items(schema: Schema, items: Input) -> pd.DataFrame:
     """An item table in the form of `EventLog.items()`. Features that it lacks are empty."""
     source = Source(items, "items", schema.files.items, schema.item)
     notes: list[str] = []
-    with workspace(_DEFAULTS.data.memory_mb) as work:
-        table = read_table(work, source, schema.item_id, schema.item_features, notes)
+    with open_database(_DEFAULTS.data.memory_mb) as db:
+        table = read_entity_table(
+            db, source, schema.item_id, column_types(schema.item_features), notes
+        )
     for note in notes:
         logger.info(note)
     frame = table.sort_by([(schema.item_id, "ascending")]).to_pandas()
@@ -83,7 +85,9 @@ def _report(log: EventLog, settings: Settings) -> None:
     profile = log.profile
     logger.info(f"{profile.events:,} events, {profile.users:,} users, {profile.items:,} items")
     if profile.dropped:
-        logger.info(f"dropped {profile.rows - profile.events:,} rows ({listed(profile.dropped)})")
+        logger.info(
+            f"dropped {profile.rows - profile.events:,} rows ({format_counts(profile.dropped)})"
+        )
     for note in profile.notes:
         logger.info(note)
     sizes = "{:,} training, {:,} validation and {:,} test events".format(*log.split.sizes)

@@ -1,4 +1,4 @@
-"""The first half of ingest: reading all inputs into the workspace, and checking them."""
+"""The job's first phase: staging, validating and filtering all inputs."""
 
 from dataclasses import dataclass
 
@@ -6,19 +6,23 @@ import pyarrow as pa
 
 from towerline.conditions import Condition
 from towerline.config.data import DataSettings
+from towerline.data.columns import NUMBER, VECTOR, column_types
 from towerline.data.columns.values import flat
-from towerline.data.etl.conditions import mark_rows
-from towerline.data.etl.database import Workspace
+from towerline.data.etl.conditions import apply_conditions
+from towerline.data.etl.database import Database
 from towerline.data.etl.entities import Entities
 from towerline.data.etl.entity_tables import (
     check_vector_lengths,
     decimal_of,
-    note_unread_numbers,
-    read_table,
+    note_unparsed_numbers,
+    read_entity_table,
 )
-from towerline.data.etl.staging import Carried, stage_events
+from towerline.data.etl.events import build_events
+from towerline.data.etl.filtering import filter_events
+from towerline.data.etl.staging import stage_events
+from towerline.data.etl.tables import DISLIKE_ROWS, EVENTS, FeatureColumns
 from towerline.data.etl.ties import spread_ties
-from towerline.data.etl.validation import code_events, drop_surplus, drop_unusable
+from towerline.data.etl.validation import drop_invalid_rows
 from towerline.data.sources import Source
 from towerline.errors import TowerlineError
 from towerline.numerals import read_numbers
@@ -28,75 +32,78 @@ _NUMBERS_SAMPLED = 100_000
 
 
 @dataclass
-class Checked:
-    """What goes with the workspace's table `events`."""
+class LoadedInputs:
+    """What the first phase produces besides its tables."""
 
     sides: dict[str, Entities]
     """The users and the items, under USER and ITEM."""
-    context: Carried
+    context: FeatureColumns
     decimals: dict[str, str]
-    """The decimal mark of each number in `events`, where numbers are still text."""
+    """The decimal mark of each number feature in EVENTS, where numbers are still text."""
     rows: int
     dropped: dict[str, int]
     notes: list[str]
 
-    def final(self, column: pa.Array, key: str) -> pa.Array:
-        """A feature column of `events` in its final type."""
+    def parse_numbers(self, column: pa.Array, key: str) -> pa.Array:
+        """The feature column `key` of EVENTS, parsed if it is a number and unchanged otherwise."""
         if key not in self.decimals:
             return column
         return read_numbers(column.cast(pa.string()), self.decimals[key])
 
 
-def check_inputs(
-    work: Workspace,
+def load_inputs(
+    db: Database,
     schema: Schema,
     settings: DataSettings,
     source: Source,
     users: Source | None,
     items: Source | None,
-) -> Checked:
+) -> LoadedInputs:
+    """Create EVENTS and EVENT_TYPES and, with `dislike`, DISLIKE_ROWS and REACTIONS."""
     if settings.window_days and not schema.timestamp:
         raise TowerlineError("data.window_days needs a 'timestamp' in the schema")
     notes: list[str] = []
     sides = {
-        USER: Entities("user", schema.user_id, {**schema.user_features}),
-        ITEM: Entities("item", schema.item_id, {**schema.item_features}),
+        USER: Entities("user", schema.user_id, column_types(schema.user_features)),
+        ITEM: Entities("item", schema.item_id, column_types(schema.item_features)),
     }
-    context: Carried = {f"context_{n}": pair for n, pair in enumerate(schema.context.items())}
-    carried, required = {**context}, _event_columns(schema)
+    context = {f"context_{n}": pair for n, pair in enumerate(column_types(schema.context).items())}
+    features, required = {**context}, _required_columns(schema)
     for side, table in zip(sides.values(), (users, items), strict=True):
         if table is not None:
             side.source = table
-            side.table = read_table(work, side.source, side.id_name, side.features, notes, settings)
+            side.table = read_entity_table(
+                db, side.source, side.id_name, side.features, notes, settings
+            )
         absent = (
             f"{side.source.name} lacks it too" if side.source else f"no {side.role} table is given"
         )
         for key, name in side.from_events.items():
-            carried[key] = (name, side.features[name])
+            features[key] = (name, side.features[name])
             required.setdefault(name, f"it describes the {side.side}, and {absent}")
 
-    rows = stage_events(work, source, schema, required, carried) + source.malformed.count
-    marks = mark_rows(work, source, schema, notes)
-    codes = {side.role: side.assign_codes(work, notes) for side in sides.values()}
-    finer = code_events(work, source, schema, carried, marks.columns, **codes)
-    heeded = rows - sum(marks.ignored.values())
-    dropped = marks.ignored | drop_unusable(work, source, schema, settings, heeded, notes)
-    spread_ties(work, finer)
-    dropped |= drop_surplus(work, schema, carried, settings, notes)
+    rows = stage_events(db, source, schema, required, features) + source.malformed.count
+    ignored, dislike_columns = apply_conditions(db, source, schema, notes)
+    codes = {side.role: side.assign_codes(db, notes) for side in sides.values()}
+    tie_breakers = build_events(db, source, schema, features, dislike_columns, **codes)
+    remaining = rows - sum(ignored.values())
+    dropped = ignored | drop_invalid_rows(db, source, schema, settings, remaining, notes)
+    spread_ties(db, tie_breakers)
+    dropped |= filter_events(db, schema, features, settings, notes)
     dropped = {reason: count for reason, count in dropped.items() if count}
-    if not work.count("events"):
-        raise TowerlineError(f"{source.name}: no usable rows ({listed(dropped)})")
-    tables = ["events", "dislike_rows"] if schema.dislike else ["events"]
-    decimals = _check_carried(work, tables, source, carried, notes)
-    return Checked(sides, context, decimals, rows, dropped, notes)
+    if not db.count(EVENTS):
+        raise TowerlineError(f"{source.name}: no usable rows ({format_counts(dropped)})")
+    tables = [EVENTS, DISLIKE_ROWS] if schema.dislike else [EVENTS]
+    decimals = _validate_features(db, tables, source, features, notes)
+    return LoadedInputs(sides, context, decimals, rows, dropped, notes)
 
 
-def listed(dropped: dict[str, int]) -> str:
+def format_counts(dropped: dict[str, int]) -> str:
     return ", ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
 
 
-def _event_columns(schema: Schema) -> dict[str, str]:
-    """The columns that only the events can give, each with what the schema takes it for."""
+def _required_columns(schema: Schema) -> dict[str, str]:
+    """The columns that the events must have, each with its purpose for error messages."""
     roles = {
         "the user id": schema.user_id,
         "the item id": schema.item_id,
@@ -112,31 +119,31 @@ def _event_columns(schema: Schema) -> dict[str, str]:
     return dict.fromkeys(schema.context, "context") | {v: k for k, v in roles.items() if v} | tested
 
 
-def _check_carried(
-    work: Workspace, tables: list[str], source: Source, carried: Carried, notes: list[str]
+def _validate_features(
+    db: Database, tables: list[str], source: Source, features: FeatureColumns, notes: list[str]
 ) -> dict[str, str]:
-    """Check the vectors among the features in `tables`, and find each number's decimal mark.
+    """Check the vector lengths in `tables`, and return each number feature's decimal mark.
 
-    What is no number is emptied, so that a later `n/a` hides no earlier price.
+    Unparsable numbers are set to NULL, so that a later `n/a` does not replace an earlier price.
     """
     decimals, rows = {}, f"({' UNION ALL '.join(f'FROM {table}' for table in tables)})"
-    for key, (name, kind) in carried.items():
-        if kind == "vector":
-            shortest, longest = work.row(f"SELECT min(len({key})), max(len({key})) FROM {rows}")
+    for key, (name, kind) in features.items():
+        if kind is VECTOR:
+            shortest, longest = db.row(f"SELECT min(len({key})), max(len({key})) FROM {rows}")
             check_vector_lengths(shortest, longest, name, source)
-        elif kind == "number":
-            # Of the plain numbers, a sample is enough to show a decimal point.
+        elif kind is NUMBER:
+            # A sample of the plain numbers is enough to detect a decimal point.
             plain = f"regexp_full_match({key}, '-?[0-9]{{1,99}}(\\.[0-9]+)?')"
             distinct = f"SELECT DISTINCT {key} FROM {rows} WHERE"
-            found = work.table(
+            found = db.arrow(
                 f"({distinct} NOT {plain}) UNION ALL "
                 f"(FROM ({distinct} {plain}) ORDER BY hash({key}) LIMIT {_NUMBERS_SAMPLED})"
             )
             text = flat(found[0]).cast(pa.string())
             decimals[key] = decimal_of(text, name, source)
-            unread = text.filter(read_numbers(text, decimals[key]).is_null())
-            note_unread_numbers(unread, name, notes)
-            with work.using(unread=pa.table({"cell": unread})):
-                for table in tables if len(unread) else ():
-                    work.rows(f"UPDATE {table} SET {key} = NULL WHERE {key} IN (FROM unread)")
+            unparsed = text.filter(read_numbers(text, decimals[key]).is_null())
+            note_unparsed_numbers(unparsed, name, notes)
+            with db.registered(unparsed=pa.table({"cell": unparsed})):
+                for table in tables if len(unparsed) else ():
+                    db.execute(f"UPDATE {table} SET {key} = NULL WHERE {key} IN (FROM unparsed)")
     return decimals

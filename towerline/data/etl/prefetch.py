@@ -1,4 +1,4 @@
-"""Overlapping two stages of a stream. Arrow and DuckDB release the GIL while they work."""
+"""Prefetching in a background thread. Arrow and DuckDB release the GIL while they work."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +8,7 @@ Part = TypeVar("Part")
 
 
 def prefetched(parts: Iterator[Part]) -> Iterator[Part]:
-    """The same parts, none of which may be None, each made while the one before is in use."""
+    """Yield `parts`, producing each while the previous one is consumed. No part may be None."""
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, parts, None)
         while (part := coming.result()) is not None:

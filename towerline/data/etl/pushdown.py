@@ -1,8 +1,8 @@
-"""Reading as little of a warehouse's events as gives the same log as reading them all.
+"""Predicate and projection pushdown for events in a warehouse.
 
-Old rows and unlisted columns can both matter: the first help to judge stray times, and the second
-tell a duplicate from a second event. So each saving is checked on its result, and given up if the
-rest could have changed that.
+The log must equal that of a full read. Old rows affect the detection of time outliers, and unlisted
+columns affect deduplication. So each pushdown is verified after loading, and the read is repeated
+without it if the skipped data could have changed the result.
 """
 
 import logging
@@ -14,9 +14,11 @@ from dataclasses import replace
 import numpy as np
 
 from towerline.config.data import DataSettings
-from towerline.data.etl.database import Workspace, workspace
-from towerline.data.etl.loading import Checked, check_inputs
-from towerline.data.etl.outliers import STRAY, regular_days
+from towerline.data.etl.database import Database, open_database
+from towerline.data.etl.filtering import BEFORE_WINDOW, DUPLICATE
+from towerline.data.etl.loading import LoadedInputs, load_inputs
+from towerline.data.etl.outliers import TIME_OUTLIER, inlier_range
+from towerline.data.etl.tables import EVENTS
 from towerline.data.sources import Source
 from towerline.data.sources.warehouses import Selection, WarehouseError
 from towerline.dates import DAY
@@ -26,47 +28,47 @@ from towerline.schema import Schema
 
 logger = logging.getLogger(__name__)
 
-# Days with events that are read before the window, since the clock may lag behind the last day.
+# Days with events to read before the window, as the current time may precede the last day.
 _MARGIN_DAYS = 28
 # 1990 to 2098. Numbers that seem to lie outside are no epoch times, but dates such as 20240314.
 _EPOCH_DAYS = range(7_305, 47_117)
 
 
 @contextmanager
-def checked_inputs(
+def loaded_inputs(
     schema: Schema,
     settings: DataSettings,
     events: Source,
     users: Source | None,
     items: Source | None,
-) -> Iterator[tuple[Workspace, Checked]]:
-    """A workspace that holds the checked inputs."""
-    last_day = _narrow(events, schema, settings.window_days)
+) -> Iterator[tuple[Database, LoadedInputs]]:
+    """A database on which `load_inputs` has run, with as much pushdown as is safe."""
+    last_day = _push_down(events, schema, settings.window_days)
     while True:
-        with workspace(settings.memory_mb) as work:
+        with open_database(settings.memory_mb) as db:
             try:
-                checked = check_inputs(work, schema, settings, events, users, items)
+                inputs = load_inputs(db, schema, settings, events, users, items)
             except TowerlineError as error:
-                # The share of bad rows, for one, may be too high in the recent part alone.
+                # The share of invalid rows, for example, may exceed its limit only in recent rows.
                 if isinstance(error, WarehouseError) or not events.selection.since:
                     raise
                 events.selection = replace(events.selection, since=None)
                 continue
-            needed = _needed(events, work, checked, last_day)
+            needed = _required_selection(events, db, inputs, last_day)
             if needed == events.selection:
                 if needed.since:
                     first = np.datetime64(needed.since[1], "D")
-                    checked.notes.append(f"Rows before {first} were left in the warehouse.")
-                yield work, checked
+                    inputs.notes.append(f"Rows before {first} were left in the warehouse.")
+                yield db, inputs
                 return
             events.selection = needed
 
 
-def _narrow(events: Source, schema: Schema, window_days: float | None) -> int:
-    """Select the least that may do. Gives the log's last regular day, if a window is pushed."""
+def _push_down(events: Source, schema: Schema, window_days: float | None) -> int:
+    """Set the narrowest `events.selection`. Returns the last inlier day, or 0 if all are read."""
     if (warehouse := events.warehouse) is None:
         return 0
-    # Ties before the window are not counted as duplicates, yet they decide if a return is full.
+    # Duplicates before the window are not counted, but affect whether a return is full.
     compares = warehouse.digest_is_cheap or bool(schema.dislike and window_days)
     events.selection = Selection((), others=compares and schema.clock != "none")
     if not (window_days and schema.timestamp):
@@ -91,39 +93,45 @@ def _narrow(events: Source, schema: Schema, window_days: float | None) -> int:
 def days_to_read(
     days: np.ndarray, visits: np.ndarray, window_days: float
 ) -> tuple[int, int] | None:
-    """The first day to read and the last regular day, or None if all must be read.
+    """The first day to read and the last inlier day, or None if all rows must be read.
 
-    The days from the first on show the same stray times by themselves as the whole log does.
+    The days read must give the same time outliers as the whole log.
     """
     if not len(days):
         return None
-    first, last = regular_days(days, visits)
+    first, last = inlier_range(days, visits)
     window_start = int(np.searchsorted(days, last - math.ceil(window_days)))
     margin = _MARGIN_DAYS
     while (start := window_start - margin) > 0 and days[start] >= first:
-        if regular_days(days[start:], visits[start:]) == (days[start], last):
+        if inlier_range(days[start:], visits[start:]) == (days[start], last):
             return int(days[start]), last
         margin *= 2
     return None
 
 
-def _needed(events: Source, work: Workspace, checked: Checked, last_day: int) -> Selection:
-    """The selection that was read if it was enough, or else a wider one."""
+def _required_selection(
+    events: Source, db: Database, inputs: LoadedInputs, last_day: int
+) -> Selection:
+    """The selection that was read if it was sufficient, or else a wider one."""
     selection = events.selection
-    if selection.since and not _window_is_whole(work, checked, last_day):
+    if selection.since and not _window_is_complete(db, inputs, last_day):
         logger.info("the recent rows do not settle the window by themselves, so all are read")
         selection = replace(selection, since=None)
-    if events.warehouse and events.warehouse.left_out and checked.dropped.get("exact duplicate"):
+    if events.warehouse and events.warehouse.left_out and inputs.dropped.get(DUPLICATE):
         logger.info("some rows tie in the schema's columns, so the other columns are compared")
         selection = replace(selection, others=True)
     return selection
 
 
-def _window_is_whole(work: Workspace, checked: Checked, last_day: int) -> bool:
-    """The warehouse counted rows that ingest has since dropped, so its days were a forecast."""
-    users, newest = work.row(f"SELECT count(DISTINCT u), max(t) // {DAY} FROM events")
-    # A day either way is the server's time zone.
-    same_end = newest <= last_day + 1 and (newest >= last_day - 1 or STRAY not in checked.dropped)
-    # In a small log, the number of users decides whose time is the clock.
+def _window_is_complete(db: Database, inputs: LoadedInputs, last_day: int) -> bool:
+    """Verify the pushed window, which was estimated from rows that had not been validated."""
+    users, newest = db.row(
+        f"SELECT count(DISTINCT user_code), max(event_time) // {DAY} FROM {EVENTS}"
+    )
+    # A day's tolerance allows for the server's time zone.
+    same_end = newest <= last_day + 1 and (
+        newest >= last_day - 1 or TIME_OUTLIER not in inputs.dropped
+    )
+    # In a small log, `clock_of` depends on the number of users.
     same_clock = clock_of(np.arange(users)) == clock_of(np.arange(-10_000, users))
-    return same_end and same_clock and "before the window" in checked.dropped
+    return same_end and same_clock and BEFORE_WINDOW in inputs.dropped

@@ -1,9 +1,10 @@
-"""Dividing the events into training, validation and test."""
+"""Assigning each event to the training, validation or test slice."""
 
 from towerline.config.data import SplitSettings
-from towerline.data.etl.database import Workspace
+from towerline.data.etl.database import Database
 from towerline.data.etl.entities import PRIME
-from towerline.data.etl.outliers import ordinary_events, present
+from towerline.data.etl.outliers import current_time, events_without_outlier_users
+from towerline.data.etl.tables import EVENTS, SLICED
 from towerline.data.split import TEST, TRAIN, Method, Split
 from towerline.dates import DAY
 from towerline.errors import TowerlineError
@@ -12,8 +13,9 @@ from towerline.schema import Clock
 _METHODS: dict[Clock, Method] = {"time": "time", "order": "last", "none": "random"}
 _LONGEST_SPAN = 14 * DAY
 _ENOUGH_EVENTS = 2_000
-_LEAST_SESSION_SHARE = 0.2
-_BY_TENTH = f"greatest(pair::BIGINT * 10 // {PRIME} - 7, {TRAIN})"
+_MIN_SESSION_SHARE = 0.2
+# Eight tenths of the (user, item) pairs for training, one for validation and one for test.
+_HASHED_SLICE = f"greatest(pair_hash::BIGINT * 10 // {PRIME} - 7, {TRAIN})"
 
 
 def method_for(clock: Clock, settings: SplitSettings) -> Method:
@@ -27,54 +29,59 @@ def method_for(clock: Clock, settings: SplitSettings) -> Method:
     return method
 
 
-def split_events(work: Workspace, clock: Clock, settings: SplitSettings) -> Split:
-    """Make `sliced`: `events` with a column `slice`. Events that tie are held out together."""
+def split_events(db: Database, clock: Clock, settings: SplitSettings) -> Split:
+    """Create SLICED from EVENTS. Events with equal times are held out together."""
     split = Split(method=method_for(clock, settings), days=settings.days)
     slices = str(TRAIN)
     if split.method == "time":
-        split.validation_start, split.test_start = _starts(work, settings.days)
-        split.sessions = _are_sessions(work, split.validation_start, split.test_start)
-        slices = f"(t >= {split.validation_start})::TINYINT + (t >= {split.test_start})::TINYINT"
+        split.validation_start, split.test_start = _slice_starts(db, settings.days)
+        split.sessions = _are_sessions(db, split.validation_start, split.test_start)
+        starts = (split.validation_start, split.test_start)
+        slices = " + ".join(f"(event_time >= {start})::TINYINT" for start in starts)
     elif split.method == "last":
         split.whole_baskets = True
-        later = "dense_rank() OVER (PARTITION BY u ORDER BY t DESC) - 1"
-        earlier = "dense_rank() OVER (PARTITION BY u ORDER BY t) - 1"
+        later = "dense_rank() OVER (PARTITION BY user_code ORDER BY event_time DESC) - 1"
+        earlier = "dense_rank() OVER (PARTITION BY user_code ORDER BY event_time) - 1"
         slices = (
             f"if({earlier} + {later} >= {TEST}, greatest({TEST} - ({later}), {TRAIN}), {TRAIN})"
         )
     elif split.method == "random":
-        slices = _BY_TENTH if work.count(f"events WHERE {_BY_TENTH} = {TRAIN}") else slices
-    query = f"SELECT *, ({slices})::TINYINT AS slice FROM events"
-    # Windows cost a sort each time that they are read.
-    stored = f"CREATE TABLE sliced AS {query}; DROP TABLE events"
-    work.rows(stored if split.method == "last" else f"CREATE VIEW sliced AS {query}")
+        slices = _HASHED_SLICE if db.count(f"{EVENTS} WHERE {_HASHED_SLICE} = {TRAIN}") else slices
+    query = f"SELECT *, ({slices})::TINYINT AS slice FROM {EVENTS}"
+    # Materialized, because a view with window functions would sort on every read.
+    stored = f"CREATE TABLE {SLICED} AS {query}; DROP TABLE {EVENTS}"
+    db.execute(stored if split.method == "last" else f"CREATE VIEW {SLICED} AS {query}")
     return split
 
 
 def falls_in_test(split: Split) -> str:
-    """SQL for whether a row `other`, which is no event, belongs with the test slice."""
+    """SQL for whether a row aliased `other`, such as a dislike, falls in the test slice."""
     if split.method == "last":
-        start = f"(SELECT min(t) FROM sliced WHERE slice = {TEST} AND sliced.u = other.u)"
-        return f"other.t >= {start}"
+        return (
+            f"other.event_time >= (SELECT min(event_time) FROM {SLICED} "
+            f"WHERE slice = {TEST} AND {SLICED}.user_code = other.user_code)"
+        )
     if split.method == "time":
-        return f"other.t >= {split.test_start}"
-    return f"{_BY_TENTH} = {TEST}" if split.method == "random" else "false"
+        return f"other.event_time >= {split.test_start}"
+    return f"{_HASHED_SLICE} = {TEST}" if split.method == "random" else "false"
 
 
-def _are_sessions(work: Workspace, validation_start: int, test_start: int) -> bool:
-    users, returning, continuing = work.row(
+def _are_sessions(db: Database, validation_start: int, test_start: int) -> bool:
+    users, returning, continuing = db.row(
         "SELECT count(*), countif(first < $1), countif(first >= $1 AND last > first) FROM "
-        "(SELECT min(t) AS first, max(t) AS last FROM events WHERE t < $2 GROUP BY u) "
-        "WHERE last >= $1",
+        "(SELECT min(event_time) AS first, max(event_time) AS last "
+        f"FROM {EVENTS} WHERE event_time < $2 GROUP BY user_code) WHERE last >= $1",
         validation_start,
         test_start,
     )
-    return users > 0 and continuing > max(returning, _LEAST_SESSION_SHARE * users)
+    return users > 0 and continuing > max(returning, _MIN_SESSION_SHARE * users)
 
 
-def _starts(work: Workspace, days: float | None) -> tuple[int, int]:
-    events, last = ordinary_events(work), present(work)
-    first, newest, total = work.row(f"SELECT min(t), max(t), count(*) FROM {events}")
+def _slice_starts(db: Database, days: float | None) -> tuple[int, int]:
+    events, last = events_without_outlier_users(db), current_time(db)
+    first, newest, total = db.row(
+        f"SELECT min(event_time), max(event_time), count(*) FROM {events}"
+    )
     end = last + 1
     if days:
         span = max(round(days * DAY), 1)
@@ -85,25 +92,31 @@ def _starts(work: Workspace, days: float | None) -> tuple[int, int]:
             )
         return end - 2 * span, end - span
     span = max(min((last - first) // 10, _LONGEST_SPAN), 1)
-    test_start = _start(work, events, end - span, max(newest, last) + 1, total)
-    return _start(work, events, test_start - span, test_start, total), test_start
+    test_start = _slice_start(db, events, end - span, max(newest, last) + 1, total)
+    return _slice_start(db, events, test_start - span, test_start, total), test_start
 
 
-def _start(work: Workspace, events: str, start: int, end: int, total: int) -> int:
-    """Where the slice before `end` starts: at `start`, unless it or training would starve."""
+def _slice_start(db: Database, events: str, start: int, end: int, total: int) -> int:
+    """The start of the slice that ends at `end`: `start`, moved to keep its size within bounds.
+
+    The slice is empty if it would leave under a third of the events before it.
+    """
 
     def size(start: int) -> int:
-        return work.count(f"{events} WHERE t >= ? AND t < ?", start, end)
+        return db.count(f"{events} WHERE event_time >= ? AND event_time < ?", start, end)
 
     def time_of(newest: int) -> int:
-        query = f"SELECT min(t) FROM (SELECT t FROM {events} WHERE t < ? ORDER BY t DESC LIMIT ?)"
-        return work.row(query, end, newest)[0]
+        query = (
+            f"SELECT min(event_time) FROM (SELECT event_time FROM {events} "
+            "WHERE event_time < ? ORDER BY event_time DESC LIMIT ?)"
+        )
+        return db.row(query, end, newest)[0]
 
     fewest, most = max(min(_ENOUGH_EVENTS, total // 20), 1), max(total // 5, 1)
     if size(start) < fewest:
         start = time_of(fewest)
     elif size(start) > most:
         start = time_of(most)
-        # Events of one time stay together: leave that time out if the slice can do without.
+        # Events with equal times stay together: exclude them if enough others remain.
         start += size(start) > most and size(start + 1) >= fewest
-    return start if 3 * work.count(f"{events} WHERE t < ?", start) >= total else end
+    return start if 3 * db.count(f"{events} WHERE event_time < ?", start) >= total else end

@@ -1,89 +1,88 @@
-"""Streaming the event files into the table `staged`, a row for each row read."""
+"""Streaming the events source into STAGED."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from towerline.data import limits
-from towerline.data.columns.types import staged_column
+from towerline.data.columns import CATEGORY
 from towerline.data.columns.values import as_text
-from towerline.data.etl.database import Workspace
+from towerline.data.etl.database import Database
 from towerline.data.etl.entity_tables import chunk_ids
 from towerline.data.etl.prefetch import prefetched
-from towerline.data.etl.timestamps import staged_order, staged_times
+from towerline.data.etl.tables import STAGED, FeatureColumns
+from towerline.data.etl.timestamps import stage_order, stage_times
 from towerline.data.sources import Chunk, Source
 from towerline.data.sources.header import Required, require_columns
-from towerline.data.sources.joins import refuse_unjoined
-from towerline.data.sources.nested import event_for_each_entry
+from towerline.data.sources.joins import reject_unjoined_tables
+from towerline.data.sources.nested import explode_items
 from towerline.errors import TowerlineError
 from towerline.names import match_columns, spelling
 from towerline.schema import Schema
 
-# The name and type of each feature that is read from the events, by its column in the workspace.
-Carried = Mapping[str, tuple[str, str]]
 
-
-def tested_columns(schema: Schema) -> dict[str, str]:
-    """The column of `staged` that holds each column named in a condition, as text."""
-    return {name: f"tested_{n}" for n, name in enumerate(schema.condition_columns)}
+def condition_columns(schema: Schema) -> dict[str, str]:
+    """For each source column that a condition tests, its column in STAGED."""
+    return {name: f"condition_{n}" for n, name in enumerate(schema.condition_columns)}
 
 
 def stage_events(
-    work: Workspace, source: Source, schema: Schema, required: Required, carried: Carried
+    db: Database, source: Source, schema: Schema, required: Required, features: FeatureColumns
 ) -> int:
-    """Fill `staged`, and give the number of rows read, empty ones aside."""
-    rows, statement = 0, "CREATE TABLE staged AS"
-    for chunk in prefetched(_event_chunks(source, schema, required, carried)):
-        listed, unlisted = _staged(chunk, required, schema, carried, source)
+    """Create STAGED, and return its number of rows."""
+    rows, statement = 0, f"CREATE TABLE {STAGED} AS"
+    for chunk in prefetched(_event_chunks(source, schema, required, features)):
+        staged, others = _stage_chunk(chunk, required, schema, features, source)
         limits.check(rows + len(chunk.table), limits.ROWS, f"rows of {source.name}")
-        # The rest of a row matters only to tell an exact duplicate from a second event.
-        rest = " + ".join(
+        # The other columns only distinguish a duplicate from a second event.
+        hashed = " + ".join(
             f"CASE WHEN x{n} != '' THEN hash(${n + 1}, x{n}) >> 16 ELSE 0 END"
-            for n in range(len(unlisted))
+            for n in range(len(others))
         )
-        extra = {f"x{n}": column for n, column in enumerate(unlisted.values())}
-        with work.using(chunk=pa.table(listed | extra)):
-            rows += work.row(
-                f"{statement} SELECT {', '.join(listed)}, ({rest or 0})::UBIGINT AS rest "
+        extra = {f"x{n}": column for n, column in enumerate(others.values())}
+        with db.registered(chunk=pa.table(staged | extra)):
+            rows += db.row(
+                f"{statement} SELECT {', '.join(staged)}, ({hashed or 0})::UBIGINT AS other_hash "
                 "FROM chunk WHERE user_id != '' OR item_id != '' "
-                f"OR number IS NOT NULL OR written != '' OR ({rest or 0}) != 0",
-                *unlisted,
+                f"OR time_number IS NOT NULL OR time_text != '' OR ({hashed or 0}) != 0",
+                *others,
             )[0]
-        statement = "INSERT INTO staged"
+        statement = f"INSERT INTO {STAGED}"
     if not rows:
-        source.refuse_malformed()
+        source.reject_malformed()
         raise TowerlineError(f"{source.name}: there are no rows")
     pa.default_memory_pool().release_unused()
     return rows
 
 
 def _event_chunks(
-    source: Source, schema: Schema, required: Required, carried: Carried
+    source: Source, schema: Schema, required: Required, features: FeatureColumns
 ) -> Iterator[Chunk]:
-    """The source's rows, one for each event."""
-    several = [name for name, kind in carried.values() if kind in ("categories", "vector")]
-    single = [name for name in required if name not in several]
+    """The source's chunks, with lists of items exploded to one row per event."""
+    list_columns = [name for name, kind in features.values() if kind.is_list]
+    scalar_columns = [name for name in required if name not in list_columns]
     seen: dict[str, None] = {}
     try:
         for chunk in source.chunks(required):
             if len(chunk.table):
-                events = event_for_each_entry(chunk, schema.item_id, single, several)
+                events = explode_items(chunk, schema.item_id, scalar_columns, list_columns)
                 seen |= dict.fromkeys(events.table.column_names)
                 yield events
     except TowerlineError:
-        refuse_unjoined(source, schema.user_id, schema.item_id, required)
+        reject_unjoined_tables(source, schema.user_id, schema.item_id, required)
         raise
     if seen:
         try:
-            require_columns([*{spelling(n): n for n in seen}.values()], required, opened=True)
+            require_columns([*{spelling(n): n for n in seen}.values()], required, exploded=True)
         except TowerlineError as error:
             raise TowerlineError(f"{source.name}: {error}") from None
 
 
-def _staged(
-    chunk: Chunk, required: Required, schema: Schema, carried: Carried, source: Source
+def _stage_chunk(
+    chunk: Chunk, required: Required, schema: Schema, features: FeatureColumns, source: Source
 ) -> tuple[dict[str, pa.Array], dict[str, pa.Array]]:
+    """A chunk's columns for STAGED, and the remaining columns, which go into `other_hash`."""
     table = chunk.table
     found = match_columns(table.column_names, required)
     empty = pa.nulls(len(table), pa.string())
@@ -91,33 +90,33 @@ def _staged(
     def column(name: str | None) -> pa.Array:
         return table[found[name]] if name in found else empty
 
-    number, written = pa.nulls(len(table), pa.float64()), empty
+    number, text = pa.nulls(len(table), pa.float64()), empty
     if schema.timestamp:
-        number, written = staged_times(column(schema.timestamp), source.layout.date_format)
+        number, text = stage_times(column(schema.timestamp), source.layout.date_format)
     elif schema.order:
-        written = staged_order(column(schema.order))
-    listed = {
+        text = stage_order(column(schema.order))
+    staged = {
         "user_id": chunk_ids(chunk, column(schema.user_id), schema.user_id),
         "item_id": chunk_ids(chunk, column(schema.item_id), schema.item_id),
-        "file": pa.array(chunk.files),
-        "number": number,
-        "written": written,
-        "kind": staged_column(column(schema.event_type), "category", "event type"),
-        **{key: staged_column(column(name), kind, name) for key, (name, kind) in carried.items()},
+        "file_number": pa.array(chunk.files),
+        "time_number": number,
+        "time_text": text,
+        "event_type": CATEGORY.stage(column(schema.event_type), "event type"),
+        **{key: kind.stage(column(name), name) for key, (name, kind) in features.items()},
     }
     if schema.timestamp and schema.order:
-        listed["step"] = staged_order(column(schema.order))
-    for name, key in tested_columns(schema).items():
-        listed[key] = _trimmed(column(name)).fill_null("")
+        staged["order_text"] = stage_order(column(schema.order))
+    for name, key in condition_columns(schema).items():
+        staged[key] = _trimmed(column(name)).fill_null("")
     compared = [schema.user_id, schema.item_id, schema.timestamp or schema.order, schema.event_type]
-    compared += [name for name, _ in carried.values()]
+    compared += [name for name, _ in features.values()]
     positions = {found[name] for name in compared if name in found}
-    unlisted = {
+    others = {
         spelling(name): _trimmed(table[position])
         for position, name in enumerate(table.column_names)
         if position not in positions and schema.clock != "none"
     }
-    return listed, unlisted
+    return staged, others
 
 
 def _trimmed(column: pa.Array) -> pa.Array:

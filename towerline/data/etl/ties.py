@@ -1,33 +1,38 @@
-"""Keeping the order of a user's events within one second.
+"""Preserving the order of a user's events within one second.
 
-A log holds whole seconds, and equal times mean one basket. So events that fractions of a second or
-an `order` column tell apart are moved to successive seconds.
+The log stores whole seconds, and equal times mean one basket. So events that differ only in
+fractions of a second, or in the `order` column, are shifted to successive seconds.
 """
 
-from towerline.data.etl.database import Workspace
+from towerline.data.etl.database import Database
+from towerline.data.etl.tables import EVENTS, TIME_SHIFTS
 
 
-def spread_ties(work: Workspace, finer: list[str]) -> None:
-    """Give each user's moments distinct times `t`. `finer` are the columns that order a second."""
-    if not finer:
+def spread_ties(db: Database, tie_breakers: list[str]) -> None:
+    """Fold the columns `tie_breakers` of EVENTS into `event_time`, and drop them."""
+    if not tie_breakers:
         return
-    moment = ", ".join(["t", *finer])
-    same = " AND ".join(f"events.{name} IS NOT DISTINCT FROM moves.{name}" for name in finer)
-    differing = f"min(hash({', '.join(finer)})) != max(hash({', '.join(finer)}))"
-    # The k-th moment is at least a second after the one before: at k + max(t[j] - j) over j <= k.
-    work.rows(
+    moment = ", ".join(["event_time", *tie_breakers])
+    same = " AND ".join(f"{EVENTS}.{n} IS NOT DISTINCT FROM shift.{n}" for n in tie_breakers)
+    hashed = f"hash({', '.join(tie_breakers)})"
+    # Moment k must be at least a second after moment k - 1: at k + max(time[j] - j) over j <= k.
+    db.execute(
         f"""
-        CREATE TABLE moves AS WITH moments AS (
-            SELECT *, row_number() OVER (PARTITION BY u ORDER BY {moment}) AS k
-            FROM (SELECT DISTINCT u, {moment} FROM events
-                WHERE u IN (SELECT u FROM events GROUP BY u, t HAVING {differing}))
+        CREATE TABLE {TIME_SHIFTS} AS WITH moments AS (
+            SELECT *, row_number() OVER (PARTITION BY user_code ORDER BY {moment}) AS k
+            FROM (SELECT DISTINCT user_code, {moment} FROM {EVENTS} WHERE user_code IN (
+                SELECT user_code FROM {EVENTS} GROUP BY user_code, event_time
+                HAVING min({hashed}) != max({hashed})
+            ))
         )
-        SELECT u, {moment}, k + max(t - k) OVER (PARTITION BY u ORDER BY k) AS moved
-        FROM moments QUALIFY moved > t;
-        UPDATE events SET t = moved FROM moves
-            WHERE events.u = moves.u AND events.t = moves.t AND {same};
-        DROP TABLE moves
+        SELECT user_code, {moment},
+            k + max(event_time - k) OVER (PARTITION BY user_code ORDER BY k) AS new_time
+        FROM moments QUALIFY new_time > event_time;
+        UPDATE {EVENTS} SET event_time = new_time FROM {TIME_SHIFTS} AS shift
+            WHERE {EVENTS}.user_code = shift.user_code AND {EVENTS}.event_time = shift.event_time
+            AND {same};
+        DROP TABLE {TIME_SHIFTS}
         """
     )
-    for name in finer:
-        work.rows(f"ALTER TABLE events DROP COLUMN {name}")
+    for name in tie_breakers:
+        db.execute(f"ALTER TABLE {EVENTS} DROP COLUMN {name}")

@@ -1,7 +1,7 @@
-"""Reading the timestamp or order column.
+"""Parsing the timestamp or order column.
 
-Each chunk leaves what Arrow can read at once (ISO dates, plain numbers) in `number` and the rest
-in `written`. How to read those is decided on the whole column, so no file is judged alone.
+Values that Arrow parses directly (ISO dates, plain numbers) are staged in `time_number`, and the
+rest in `time_text`. Units and formats are then detected on the whole column, not per file.
 """
 
 from contextlib import suppress
@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from towerline.data.columns.values import as_text, flat
-from towerline.data.etl.database import Workspace
+from towerline.data.etl.database import Database
+from towerline.data.etl.tables import STAGED, TIME_SAMPLES
 from towerline.data.sources import Source
 from towerline.dates import DAY
 from towerline.errors import TowerlineError
@@ -22,7 +23,7 @@ from towerline.schema import Schema
 _EARLIEST, _LATEST = -2_208_988_800, 4_070_908_800
 _SPREADSHEET_EPOCH_DAYS = 25_569
 
-_CERTAIN = [
+_UNAMBIGUOUS = [
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%Y年%m月%d日", "%d.%m.%Y", "%d.%m.%y"),
     *("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d-%b-%Y", "%d-%b-%y", "%d/%b/%Y"),
     *("%a %d %b %Y", "%a %b %d %Y", "%A %B %d %Y", "%A %d %B %Y"),
@@ -33,8 +34,8 @@ _CLOCKS = ["%H:%M:%S", "%H:%M", "%H:%M:%S.%n", "%I:%M:%S %p", "%I:%M %p", "%H%M%
 _TIMES = ["", *map("".join, product(" T", _CLOCKS, ["", "%z", " %z"]))]
 
 
-def staged_times(column: pa.Array, stated_format: str | None) -> tuple[pa.Array, pa.Array]:
-    """A chunk's `number` and `written` columns."""
+def stage_times(column: pa.Array, stated_format: str | None) -> tuple[pa.Array, pa.Array]:
+    """A chunk's `time_number` and `time_text` columns."""
     column = flat(column)
     no_text = pa.nulls(len(column), pa.string())
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
@@ -54,7 +55,7 @@ def staged_times(column: pa.Array, stated_format: str | None) -> tuple[pa.Array,
     return pa.nulls(len(column), pa.float64()), text
 
 
-def staged_order(column: pa.Array) -> pa.Array:
+def stage_order(column: pa.Array) -> pa.Array:
     column = flat(column)
     if pa.types.is_timestamp(column.type):
         column = column.cast(pa.timestamp("us", column.type.tz), safe=False).cast(pa.int64())
@@ -67,38 +68,40 @@ def _seconds(column: pa.Array) -> pa.Array:
     return pc.if_else(pc.less(seconds, _LATEST), seconds, float("inf"))
 
 
-def timed_rows(work: Workspace, source: Source, schema: Schema) -> tuple[str, list[str]]:
-    """A query for the rows of `staged` with their time `t`, which is NULL where unreadable.
+def timed_rows(db: Database, source: Source, schema: Schema) -> tuple[str, list[str]]:
+    """SQL for STAGED with `row_id` and `event_time`, which is NULL if it cannot be parsed.
 
-    With it come the names of its columns that order the rows of one second.
+    Also returns the names of the query's columns that order events within a second.
     """
-    rows = "SELECT *, rowid::INT AS origin, {} FROM staged"
+    rows = f"SELECT *, rowid::INT AS row_id, {{}} FROM {STAGED}"
     if schema.clock == "none":
-        return rows.format("0::BIGINT AS t"), []
-    if schema.clock == "order" and (position := _position(work, "written")):
-        return rows.format(f"{position} AS t"), []
-    seconds = _epoch_seconds(work, source, schema.timestamp or schema.order or "")
-    columns = {"t": f"if(s BETWEEN {_EARLIEST} AND {_LATEST}, floor(s)::BIGINT, NULL)"}
-    if _may_have_fractions(work, seconds):
+        return rows.format("0::BIGINT AS event_time"), []
+    if schema.clock == "order" and (position := _position(db, "time_text")):
+        return rows.format(f"{position} AS event_time"), []
+    seconds = _epoch_seconds(db, source, schema.timestamp or schema.order or "")
+    columns = {"event_time": f"if(s BETWEEN {_EARLIEST} AND {_LATEST}, floor(s)::BIGINT, NULL)"}
+    if _may_have_fractions(db, seconds):
         columns["fraction"] = "(s - floor(s))::FLOAT"
     if schema.timestamp and schema.order:
-        columns["position"] = _position(work, "step") or _time_of_day(work, source, schema.order)
+        columns["position"] = _position(db, "order_text") or _time_of_day(db, source, schema.order)
     selected = ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
     return f"SELECT *, {selected} FROM ({rows.format(f'{seconds} AS s')})", [*columns][1:]
 
 
-def _may_have_fractions(work: Workspace, seconds: str) -> bool:
-    # Reading text as times is slow, so only what has the digits of a fraction is read.
-    suspects = r"number IS NOT NULL OR regexp_matches(written, '[.,]\d+(\D[^.]*)?$|^\d{11}')"
-    found = f"FROM (FROM staged WHERE {suspects}) WHERE isfinite({seconds}) AND {seconds} % 1 != 0"
-    return bool(work.count(f"(SELECT 1 {found} LIMIT 1)"))
+def _may_have_fractions(db: Database, seconds: str) -> bool:
+    # Parsing text is slow, so only values that look like fractions are parsed.
+    pattern = r"[.,]\d+(\D[^.]*)?$|^\d{11}"
+    rows = f"FROM {STAGED} WHERE time_number IS NOT NULL OR regexp_matches(time_text, '{pattern}')"
+    found = f"FROM ({rows}) WHERE isfinite({seconds}) AND {seconds} % 1 != 0"
+    return bool(db.count(f"(SELECT 1 {found} LIMIT 1)"))
 
 
-def _position(work: Workspace, text: str) -> str | None:
+def _position(db: Database, text: str) -> str | None:
     """SQL for an integer that orders rows as the column `text` does, if that holds numbers."""
     number = f"try_cast(replace({text}, ',', '.') AS DOUBLE)"
-    filled, numbers, fractions = work.row(
-        f"SELECT count(nullif({text}, '')), count({number}), countif({number} % 1 != 0) FROM staged"
+    filled, numbers, fractions = db.row(
+        f"SELECT count(nullif({text}, '')), count({number}), countif({number} % 1 != 0) "
+        f"FROM {STAGED}"
     )
     if 2 * numbers < filled:
         return None
@@ -107,16 +110,16 @@ def _position(work: Workspace, text: str) -> str | None:
     return f"if(isfinite({number}), dense_rank() OVER (ORDER BY {number}), NULL)"
 
 
-def _time_of_day(work: Workspace, source: Source, name: str) -> str:
-    """SQL that orders rows by a `step` which holds times of day, or ISO dates with times."""
+def _time_of_day(db: Database, source: Source, name: str) -> str:
+    """SQL that orders rows by `order_text`, which holds times of day or ISO timestamps."""
     clocks = ["%I:%M:%S %p", "%I:%M %p"]
     seconds = (
-        f"coalesce(epoch(try_strptime(step, {clocks})::TIME), epoch(try_cast(step AS TIMESTAMP)), "
-        "epoch(try_cast(step AS TIME)))"
+        f"coalesce(epoch(try_strptime(order_text, {clocks})::TIME), "
+        "epoch(try_cast(order_text AS TIMESTAMP)), epoch(try_cast(order_text AS TIME)))"
     )
-    filled, read, example = work.row(
-        f"SELECT count(*), count(s), min(step) FILTER (s IS NULL) "
-        f"FROM (SELECT step, {seconds} AS s FROM staged WHERE step != '')"
+    filled, read, example = db.row(
+        f"SELECT count(*), count(s), min(order_text) FILTER (s IS NULL) "
+        f"FROM (SELECT order_text, {seconds} AS s FROM {STAGED} WHERE order_text != '')"
     )
     if 2 * read < filled:
         raise TowerlineError(
@@ -126,24 +129,26 @@ def _time_of_day(work: Workspace, source: Source, name: str) -> str:
     return seconds
 
 
-def _epoch_seconds(work: Workspace, source: Source, name: str) -> str:
+def _epoch_seconds(db: Database, source: Source, name: str) -> str:
     if source.layout.date_format:
         try:
-            work.rows("SELECT try_strptime('', ?)", source.layout.date_format)
+            db.execute("SELECT try_strptime('', ?)", source.layout.date_format)
         except duckdb.Error as error:
             cause = str(error).splitlines()[0]
             raise TowerlineError(f"{source.setting('date_format')}: {cause}") from None
-        work.rows("SET VARIABLE pattern = ?", source.layout.date_format)
-        return "coalesce(number, epoch(try_strptime(written, getvariable('pattern'))))"
-    if not work.count("staged WHERE written IS NOT NULL"):
-        return _from_number(work, "number")
-    numeric = _from_number(work, "coalesce(number, try_cast(written AS DOUBLE))")
-    return f"coalesce({_from_text(work, source, name)}, {numeric})"
+        db.execute("SET VARIABLE pattern = ?", source.layout.date_format)
+        return "coalesce(time_number, epoch(try_strptime(time_text, getvariable('pattern'))))"
+    if not db.count(f"{STAGED} WHERE time_text IS NOT NULL"):
+        return _from_number(db, "time_number")
+    numeric = _from_number(db, "coalesce(time_number, try_cast(time_text AS DOUBLE))")
+    return f"coalesce({_from_text(db, source, name)}, {numeric})"
 
 
-def _from_number(work: Workspace, number: str) -> str:
-    low, high = work.row(
-        f"SELECT min({number}), max({number}) FROM staged WHERE isfinite({number}) AND {number} > 0"
+def _from_number(db: Database, number: str) -> str:
+    """SQL for epoch seconds from numeric dates, spreadsheet serial days or epochs in any unit."""
+    low, high = db.row(
+        f"SELECT min({number}), max({number}) FROM {STAGED} "
+        f"WHERE isfinite({number}) AND {number} > 0"
     )
     for digits, pattern in ((8, "%Y%m%d"), (12, "%Y%m%d%H%M"), (14, "%Y%m%d%H%M%S")):
         if low and 1970 <= low / 10 ** (digits - 4) <= high / 10 ** (digits - 4) < 2099:
@@ -155,30 +160,34 @@ def _from_number(work: Workspace, number: str) -> str:
     return f"{number} / CASE {units} ELSE 1 END"
 
 
-def _from_text(work: Workspace, source: Source, name: str) -> str:
-    """SQL that reads `written` in the spellings that occur in it."""
-    work.rows(
-        "CREATE TABLE shapes AS SELECT unnest([min(written), max(written)] || "
-        "arg_min(written, hash(written), 6)) AS written FROM (SELECT DISTINCT written FROM staged) "
-        "WHERE length(written) < 50 GROUP BY translate(written, '123456789', '000000000') "
-        "ORDER BY count(*) DESC, min(written) LIMIT 8000"
+def _from_text(db: Database, source: Source, name: str) -> str:
+    """SQL that parses `time_text` in the formats that occur in it. Creates TIME_SAMPLES."""
+    db.execute(
+        f"""
+        CREATE TABLE {TIME_SAMPLES} AS SELECT unnest(
+            [min(time_text), max(time_text)] || arg_min(time_text, hash(time_text), 6)
+        ) AS time_text
+        FROM (SELECT DISTINCT time_text FROM {STAGED}) WHERE length(time_text) < 50
+        GROUP BY translate(time_text, '123456789', '000000000')
+        ORDER BY count(*) DESC, min(time_text) LIMIT 8000
+        """
     )
-    patterns = _occurring(work, _CERTAIN)
-    # Both readings get the same spellings, in case the sample fits only one of them.
-    slashed = _occurring(work, _DAY_FIRST + _MONTH_FIRST)
+    patterns = _matching_formats(db, _UNAMBIGUOUS)
+    # Try every format in both orders, because the sample may fit only one.
+    slashed = _matching_formats(db, _DAY_FIRST + _MONTH_FIRST)
     day_first = sorted({f"%d{pattern[2]}%m{pattern[5:]}" for pattern in slashed})
     month_first = [f"%m{pattern[2]}%d{pattern[5:]}" for pattern in day_first]
     if slashed:
-        is_day_first = _is_day_first(work, day_first, month_first, source, name)
+        is_day_first = _is_day_first(db, day_first, month_first, source, name)
         patterns += day_first if is_day_first else month_first
-    return _read_as(patterns)
+    return _parse_sql(patterns)
 
 
-def _occurring(work: Workspace, dates: list[str]) -> list[str]:
-    """The patterns, made of these dates and any time of day, that read some sampled value."""
+def _matching_formats(db: Database, dates: list[str]) -> list[str]:
+    """The formats, each a date format plus a time format, that parse some of TIME_SAMPLES."""
 
     def search(group: list[str]) -> list[str]:
-        if not work.count("shapes WHERE try_strptime(written, ?) IS NOT NULL", group):
+        if not db.count(f"{TIME_SAMPLES} WHERE try_strptime(time_text, ?) IS NOT NULL", group):
             return []
         half = len(group) // 2
         return search(group[:half]) + search(group[half:]) if half else group
@@ -187,15 +196,15 @@ def _occurring(work: Workspace, dates: list[str]) -> list[str]:
 
 
 def _is_day_first(
-    work: Workspace, day_first: list[str], month_first: list[str], source: Source, name: str
+    db: Database, day_first: list[str], month_first: list[str], source: Source, name: str
 ) -> bool:
-    only_day, only_month, either = work.row(
+    only_day, only_month, either = db.row(
         f"""
-        SELECT min(written) FILTER (day IS NOT NULL AND month IS NULL),
-            min(written) FILTER (month IS NOT NULL AND day IS NULL),
-            min(written) FILTER (day != month)
-        FROM (SELECT written, {_read_as(day_first)} AS day, {_read_as(month_first)} AS month
-            FROM (SELECT DISTINCT written FROM staged))
+        SELECT min(time_text) FILTER (day IS NOT NULL AND month IS NULL),
+            min(time_text) FILTER (month IS NOT NULL AND day IS NULL),
+            min(time_text) FILTER (day != month)
+        FROM (SELECT time_text, {_parse_sql(day_first)} AS day, {_parse_sql(month_first)} AS month
+            FROM (SELECT DISTINCT time_text FROM {STAGED}))
         """
     )
     if only_day and only_month:
@@ -210,10 +219,10 @@ def _is_day_first(
     )
 
 
-def _read_as(patterns: list[str]) -> str:
-    # A call for each: given a list, strptime carries one row's time zone over to the next.
-    readings = [f"epoch(try_strptime(written, '{p}'))" for p in _short_years_first(patterns)]
-    return f"coalesce({', '.join([*readings, 'NULL::DOUBLE'])})"
+def _parse_sql(patterns: list[str]) -> str:
+    # One call per format: given a list, strptime carries a row's time zone over to the next row.
+    parsed = [f"epoch(try_strptime(time_text, '{p}'))" for p in _short_years_first(patterns)]
+    return f"coalesce({', '.join([*parsed, 'NULL::DOUBLE'])})"
 
 
 def _short_years_first(patterns: list[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""The second half of ingest: splitting and sorting the checked events, and writing the log."""
+"""The job's second phase: splitting and sorting the events, and writing the log."""
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -7,113 +7,130 @@ import numpy as np
 import pyarrow as pa
 
 from towerline.config import Settings
-from towerline.data.columns import COLUMN_TYPES
-from towerline.data.etl.coverage import check_matches
-from towerline.data.etl.database import Workspace
-from towerline.data.etl.dislikes import RETURNED, RETURNED_IN, settle_dislikes
+from towerline.data.etl.coverage import check_coverage
+from towerline.data.etl.database import Database
+from towerline.data.etl.dislikes import RETURNED, resolve_dislikes
 from towerline.data.etl.entities import Entities
-from towerline.data.etl.loading import Checked
-from towerline.data.etl.snapshot import ViewWriter, events_in_view
+from towerline.data.etl.loading import LoadedInputs
+from towerline.data.etl.snapshot import SnapshotWriter, snapshot_events
 from towerline.data.etl.splitting import split_events
-from towerline.data.log import BATCH_ROWS, BEFORE_TEST, FORMAT_VERSION, MANIFEST, Manifest
+from towerline.data.etl.tables import SLICED
+from towerline.data.log import BATCH_ROWS, BEFORE_TEST, FORMAT_VERSION, MANIFEST, LogManifest
 from towerline.data.profile import Profile
 from towerline.data.split import TEST, TRAIN, VALIDATION, Split
 from towerline.errors import TowerlineError
 from towerline.formats import write_record
 from towerline.schema import ITEM, SLICE, TIME, USER, WEIGHT, Schema
 
-# From this share of repeats on, people plainly come back to items, and lists may too.
+# From this share of repeats on, lists may include seen items by default.
 _REPEAT_SHARE = 0.1
-_OWN_COLUMNS = {USER: "u", ITEM: "i", TIME: "t", WEIGHT: "w", SLICE: "slice"}
+_OUTPUT_COLUMNS = {
+    USER: "user_code",
+    ITEM: "item_code",
+    TIME: "event_time",
+    WEIGHT: "weight",
+    SLICE: "slice",
+}
 
 
 def write_log(
-    work: Workspace, folder: Path, schema: Schema, checked: Checked, settings: Settings
+    db: Database, folder: Path, schema: Schema, inputs: LoadedInputs, settings: Settings
 ) -> None:
-    ties = ", ".join(["pair", "i", "w", *checked.context])
-    split = split_events(work, schema.clock, settings.split)
+    """Write the tables that `load_inputs` created to `folder`, as one or two snapshots."""
+    ties = ", ".join(["pair_hash", "item_code", "weight", *inputs.context])
+    split = split_events(db, schema.clock, settings.split)
     if schema.dislike:
-        _settle_returns(work, schema, checked, split)
-    has_catalogue = checked.sides[ITEM].table is not None and settings.data.catalogue == "table"
-    first_slices, most = {}, settings.data.max_unmatched_share
-    for key, side in checked.sides.items():
-        first_slices[key], events = _appearances(work, side)
+        _resolve_returns(db, schema, inputs, split)
+    has_catalogue = inputs.sides[ITEM].table is not None and settings.data.catalogue == "table"
+    first_slices, max_share = {}, settings.data.max_unmatched_share
+    for key, side in inputs.sides.items():
+        first_slices[key], events = _first_slices_and_counts(db, side)
         is_catalogue = has_catalogue and key == ITEM
-        check_matches(work, side, events, most, checked.notes, is_catalogue=is_catalogue)
+        check_coverage(db, side, events, max_share, inputs.notes, is_catalogue=is_catalogue)
 
     (folder / MANIFEST).unlink(missing_ok=True)
-    views = [ViewWriter(work, folder, schema, checked, TEST)]
-    if work.count(f"{views[0].rows} WHERE slice = {TEST}"):
-        views.insert(0, ViewWriter(work, folder / BEFORE_TEST, schema, checked, VALIDATION))
-    for view in views:
+    snapshots = [SnapshotWriter(db, folder, schema, inputs, TEST)]
+    if db.count(f"{snapshots[0].rows} WHERE slice = {TEST}"):
+        snapshots.insert(0, SnapshotWriter(db, folder / BEFORE_TEST, schema, inputs, VALIDATION))
+    for snapshot in snapshots:
         for key, first_slice in first_slices.items():
-            view.write_table(key, first_slice)
+            snapshot.write_entities(key, first_slice)
         if schema.dislike:
-            view.write_dislikes()
+            snapshot.write_dislikes()
         if has_catalogue:
-            view.write_catalogue()
-    # Only in a random split does the time not settle the slice.
-    order = "u, t, slice" if split.method == "random" else "u, t"
-    _write_events(work, views, checked, f"{order}, {ties}")
-    _write_manifests(views, schema, checked, split, settings)
+            snapshot.write_catalogue()
+    # Except in a random split, the time determines the slice.
+    order = "user_code, event_time" + (", slice" if split.method == "random" else "")
+    _write_events(db, snapshots, inputs, f"{order}, {ties}")
+    _write_manifests(snapshots, schema, inputs, split, settings)
 
 
-def _settle_returns(work: Workspace, schema: Schema, checked: Checked, split: Split) -> None:
-    settle_dislikes(work, split)
-    if returned := work.count(f"sliced WHERE {RETURNED_IN} <= {TEST}"):
-        checked.dropped[RETURNED] = returned
-    if not work.count(f"{events_in_view(schema, TEST)} WHERE slice = {TRAIN}"):
+def _resolve_returns(db: Database, schema: Schema, inputs: LoadedInputs, split: Split) -> None:
+    resolve_dislikes(db, split)
+    if returned := db.count(f"{SLICED} WHERE returned_in <= {TEST}"):
+        inputs.dropped[RETURNED] = returned
+    if not db.count(f"{snapshot_events(schema, TEST)} WHERE slice = {TRAIN}"):
         raise TowerlineError(
             f"the schema's dislike {list(schema.dislike)} leaves no rows to learn from: every "
             "purchase of the training slice was returned in full"
         )
 
 
-def _appearances(work: Workspace, side: Entities) -> tuple[np.ndarray, np.ndarray]:
+def _first_slices_and_counts(db: Database, side: Entities) -> tuple[np.ndarray, np.ndarray]:
     """For each code, the first slice with an event of it, and its number of events."""
-    found = work.table(f"SELECT {side.code}, min(slice), count(*) FROM sliced GROUP BY 1")
+    found = db.arrow(f"SELECT {side.code_column}, min(slice), count(*) FROM {SLICED} GROUP BY 1")
     first, events = np.full(len(side.ids), TEST + 1), np.zeros(len(side.ids), np.int64)
     codes = found[0].to_numpy()
     first[codes], events[codes] = found[1].to_numpy(), found[2].to_numpy()
     return first, events
 
 
-def _write_events(work: Workspace, views: list[ViewWriter], checked: Checked, order: str) -> None:
-    own = _OWN_COLUMNS | ({RETURNED_IN: RETURNED_IN} if views[0].schema.dislike else {})
-    selected = ", ".join([*own.values(), *checked.context])
-    query = work.connection.sql(f"SELECT {selected} FROM sliced ORDER BY {order}")
+def _write_events(
+    db: Database, snapshots: list[SnapshotWriter], inputs: LoadedInputs, order: str
+) -> None:
+    outputs = _OUTPUT_COLUMNS | (
+        {"returned_in": "returned_in"} if snapshots[0].schema.dislike else {}
+    )
+    selected = ", ".join([*outputs.values(), *inputs.context])
+    query = db.connection.sql(f"SELECT {selected} FROM {SLICED} ORDER BY {order}")
     with query.to_arrow_reader(BATCH_ROWS) as batches, ThreadPoolExecutor(2) as threads:
         for batch in batches:
-            columns = {name: batch[key] for name, key in own.items()}
-            for key, (name, kind) in checked.context.items():
-                columns[name] = checked.final(batch[key], key).cast(COLUMN_TYPES[kind].arrow_type)
-            for writing in [threads.submit(view.write_events, pa.table(columns)) for view in views]:
+            columns = {name: batch[key] for name, key in outputs.items()}
+            for key, (name, kind) in inputs.context.items():
+                columns[name] = inputs.parse_numbers(batch[key], key).cast(kind.arrow_type)
+            for writing in [
+                threads.submit(snapshot.write_events, pa.table(columns)) for snapshot in snapshots
+            ]:
                 writing.result()
 
 
 def _write_manifests(
-    views: list[ViewWriter], schema: Schema, checked: Checked, split: Split, settings: Settings
+    snapshots: list[SnapshotWriter],
+    schema: Schema,
+    inputs: LoadedInputs,
+    split: Split,
+    settings: Settings,
 ) -> None:
-    profiles = [view.finish() for view in views]
+    profiles = [snapshot.finish() for snapshot in snapshots]
     whole = profiles[-1]
-    whole.rows, whole.dropped = checked.rows, checked.dropped
-    whole.notes = [*checked.notes, *_notes_on(whole, checked)]
+    whole.rows, whole.dropped = inputs.rows, inputs.dropped
+    whole.notes = [*inputs.notes, *_notes_on(whole, inputs)]
     seen = settings.seen or (
         "allow" if profiles[0].deciding_repeats >= _REPEAT_SHARE else "exclude"
     )
-    for view, profile in zip(views, profiles, strict=True):
-        sized = split.model_copy(update={"sizes": view.sizes.tolist()})
-        manifest = Manifest(columns=schema, profile=profile, split=sized, seen=seen)
-        write_record(view.folder / MANIFEST, FORMAT_VERSION, manifest.model_dump(mode="json"))
+    for snapshot, profile in zip(snapshots, profiles, strict=True):
+        sized = split.model_copy(update={"sizes": snapshot.sizes.tolist()})
+        manifest = LogManifest(columns=schema, profile=profile, split=sized, seen=seen)
+        write_record(snapshot.folder / MANIFEST, FORMAT_VERSION, manifest.model_dump(mode="json"))
 
 
-def _notes_on(profile: Profile, checked: Checked) -> list[str]:
+def _notes_on(profile: Profile, inputs: LoadedInputs) -> list[str]:
     notes = []
     if profile.dislikes:
         notes.append(
             f"{profile.dislikes:,} dislikes stand: each keeps an item from a user's lists."
         )
-    if profile.outside_catalogue and (table := checked.sides[ITEM].source):
+    if profile.outside_catalogue and (table := inputs.sides[ITEM].source):
         notes.append(
             f"{profile.outside_catalogue:,} of {profile.items:,} items are not in {table.name}: "
             "they are learnt from and never listed. If that table is not the whole catalogue, set "

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pandas as pd
 import pyarrow as pa
 
+from towerline.data.columns import CATEGORIES, CATEGORY
 from towerline.data.inference.features import Choice, feature, left_out
 from towerline.data.sources import Source
 from towerline.data.sources.key_values import KEY, SINCE, VALUE, key_value_columns
@@ -43,9 +44,12 @@ def _properties(table: pd.DataFrame, key: str, side: str) -> list[Choice]:
     if not columns:
         return []
     rows = (
-        pa.table(columns).to_pandas().assign(id=table[key].to_numpy()).dropna(subset=[KEY, VALUE])
+        pa.table(columns)
+        .to_pandas()
+        .assign(entity=table[key].to_numpy())
+        .dropna(subset=[KEY, VALUE])
     )
-    pairs, ids = rows.drop_duplicates(["id", KEY]), rows["id"].nunique()
+    pairs, ids = rows.drop_duplicates(["entity", KEY]), rows["entity"].nunique()
     if len(pairs) < _ROWS_PER_ID * ids or 2 * pairs[KEY].nunique() > len(pairs):
         return []
     counts = pairs[KEY].value_counts().sort_index().sort_values(ascending=False, kind="stable")
@@ -54,11 +58,11 @@ def _properties(table: pd.DataFrame, key: str, side: str) -> list[Choice]:
     for name in common:
         own = rows[rows[KEY] == name]
         # Values of one id and one time stand side by side; those of different times replace.
-        moment = ["id", SINCE] if SINCE in columns else ["id"]
+        moment = ["entity", SINCE] if SINCE in columns else ["entity"]
         values = own.drop_duplicates([*moment, VALUE])
         choice = feature(values[VALUE].rename(name), side, f"a property in the {side} table")
-        if choice.type == "category" and values.duplicated(moment).mean() > 0.1:
-            choice = replace(choice, type="categories")
+        if choice.column_type is CATEGORY and values.duplicated(moment).mean() > 0.1:
+            choice = replace(choice, column_type=CATEGORIES)
         choices.append(choice)
     if rare := len(counts) - len(common):
         choices.append(left_out(f"{rare:,} more properties", f"fewer {side}s have them"))

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from towerline.data.columns import CATEGORY, NUMBER, TEXT, ColumnType
 from towerline.data.inference import names
 from towerline.data.inference.log import SampledLog
 from towerline.data.inference.sample import feature_type
 from towerline.data.inference.suggestions import as_numbers
 from towerline.data.inference.timestamps import holds_times
-from towerline.schema import FeatureType
 
 LEFT_OUT = "left out"
 _MOST_CONTEXT_VALUES = 1_000
@@ -25,8 +25,13 @@ class Choice:
 
     column: str
     place: str
-    type: str | None
+    column_type: ColumnType | None
     reason: str
+
+    @property
+    def type(self) -> str | None:
+        """The type's name in a schema file."""
+        return self.column_type.name if self.column_type else None
 
 
 def left_out(name: str, reason: str) -> Choice:
@@ -48,19 +53,19 @@ def _is_personal(name: str) -> bool:
     return names.is_only(name, names.PERSONAL, names.USER | names.NAME_PARTS)
 
 
-def _type_of(column: pd.Series) -> tuple[FeatureType | None, str]:
+def _type_of(column: pd.Series) -> tuple[ColumnType | None, str]:
     name = str(column.name)
     kind, reason = feature_type(column)
-    if kind == "number" and names.stated_type(name) == "token":
-        return "category", "tokens, as its header says"
-    if kind == "category" and names.stated_type(name) == "token_seq":
-        return "text", "several tokens, as its header says"
-    if kind in ("number", "category", None) and column.nunique() > 1:
+    if kind is NUMBER and names.stated_type(name) == "token":
+        return CATEGORY, "tokens, as its header says"
+    if kind is CATEGORY and names.stated_type(name) == "token_seq":
+        return TEXT, "several tokens, as its header says"
+    if kind in (NUMBER, CATEGORY, None) and column.nunique() > 1:
         return _numbers_among_words(column) or (kind, reason)
     return kind, reason
 
 
-def _numbers_among_words(column: pd.Series) -> tuple[FeatureType, str] | None:
+def _numbers_among_words(column: pd.Series) -> tuple[ColumnType, str] | None:
     """The type of a column that mixes the two. As a number, it would lose its words."""
     counts = column.value_counts()[:5_000]
     text = counts.index.to_series()
@@ -78,9 +83,9 @@ def _numbers_among_words(column: pd.Series) -> tuple[FeatureType, str] | None:
     # A rare word is a slip, while `5+` is a grade however rare it is.
     most = 0.5 if measured else 0 if words.str.contains(r"\d").any() else 0.02
     if words.empty or (len(words) <= 3 and counts[words].sum() < most * counts.sum()):
-        return "number", f"numbers, with {others.iloc[0]!r} read as missing"
+        return NUMBER, f"numbers, with {others.iloc[0]!r} read as missing"
     if not measured and len(text) <= 2 * _MOST_GRADES:
-        return "category", f"a few values, not all of them numbers, such as {words.iloc[0]!r}"
+        return CATEGORY, f"a few values, not all of them numbers, such as {words.iloc[0]!r}"
     return None
 
 
@@ -102,7 +107,7 @@ def from_events(log: SampledLog, name: str) -> Choice:
         choice = feature(_one_each(log, side, name), side, "it stays the same for each user")
     else:
         choice = feature(column, "context", "it changes from event to event")
-    return _objection(log, choice) or choice if choice.type else choice
+    return _objection(log, choice) or choice if choice.column_type else choice
 
 
 def _side(log: SampledLog, name: str) -> str | None:
@@ -129,7 +134,7 @@ def _objection(log: SampledLog, choice: Choice) -> Choice | None:
     """Why a column must not reach the query, whether as context or as a feature of the user."""
     name, is_context = choice.column, choice.place == "context"
     column = log.rows[name].dropna()
-    if choice.type == "category":
+    if choice.column_type is CATEGORY:
         several = column.nunique() >= 5
         if column[:100].str.fullmatch(_UUID).all() or (several and log.reveals(name, "user") > 0.9):
             return left_out(name, "each value belongs to one user, as a session's or an order's id")
@@ -143,7 +148,7 @@ def _objection(log: SampledLog, choice: Choice) -> Choice | None:
         return left_out(name, "it describes what was chosen, and is unknown when recommending")
     if log.is_period(name):
         return left_out(name, "it names a stretch of time that is over when recommending")
-    if choice.type == "category" and column.nunique() <= _MOST_CONTEXT_VALUES:
+    if choice.column_type is CATEGORY and column.nunique() <= _MOST_CONTEXT_VALUES:
         return None
     if names.mentions(name, names.CONTEXT_NUMBER):
         return None

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from towerline.data.sources import Source
-from towerline.data.sources.header import holder_of
-from towerline.data.sources.joins import refuse_unjoined
+from towerline.data.sources.header import parent_column
+from towerline.data.sources.joins import reject_unjoined_tables
 from towerline.errors import TowerlineError
 from towerline.names import match_columns
 
@@ -29,7 +29,7 @@ def file_without(headers: Headers, column: str) -> Path | None:
 
 
 def _has(header: list[str], column: str) -> bool:
-    return bool(match_columns(header, [column])) or holder_of(header, column) is not None
+    return bool(match_columns(header, [column])) or parent_column(header, column) is not None
 
 
 def require_one_table(source: Source, headers: Headers, user: str, item: str) -> None:
@@ -38,7 +38,7 @@ def require_one_table(source: Source, headers: Headers, user: str, item: str) ->
         return
     whole = [file for file, header in headers.items() if _has(header, user) and _has(header, item)]
     if not whole:
-        refuse_unjoined(source, user, item, {user: "the user id", item: "the item id"})
+        reject_unjoined_tables(source, user, item, {user: "the user id", item: "the item id"})
     one = whole[0] if whole else next(file for file in headers if file != other)
     shown = " and ".join(f"{file.name} has {headers[file][:_SHOWN]}" for file in (one, other))
     raise TowerlineError(

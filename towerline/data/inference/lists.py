@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from towerline.data.columns.ids import EMPTY_MARKS
+from towerline.data.columns.ids import NULL_MARKERS
 from towerline.data.inference.ids import item_candidates
 from towerline.data.sources import Chunk
-from towerline.data.sources.header import holder_of
-from towerline.data.sources.nested import event_for_each_entry
+from towerline.data.sources.header import parent_column
+from towerline.data.sources.nested import explode_items
 from towerline.names import match_columns
 
 _TRIAL_ROWS, _MOST_EVENTS = 1_000, 200_000
@@ -19,7 +19,7 @@ def item_list(rows: pd.DataFrame, stated: str | None, items: pd.DataFrame) -> st
     columns = list(rows.columns)
     lists = [name for name in columns if rows[name].astype("str").str.match(r"\[.*\]$").any()]
     if stated:
-        position = match_columns(columns, [stated]).get(stated, holder_of(columns, stated))
+        position = match_columns(columns, [stated]).get(stated, parent_column(columns, stated))
         return next((name for name in lists if columns.index(name) == position), None)
     trial = rows.iloc[:: len(rows) // _TRIAL_ROWS + 1]
     for name in lists:
@@ -40,6 +40,6 @@ def as_events(rows: pd.DataFrame, name: str) -> pd.DataFrame:
 def _opened(rows: pd.DataFrame, name: str) -> pd.DataFrame:
     table = pa.table({n: pa.array(rows[n], pa.string(), from_pandas=True) for n in rows.columns})
     chunk = Chunk(table, np.zeros(len(table), np.int32), False)
-    events = event_for_each_entry(chunk, name, table.column_names, ()).table.to_pandas()
+    events = explode_items(chunk, name, table.column_names, ()).table.to_pandas()
     events = events.loc[:, ~events.columns.duplicated()]
-    return events.mask(events.isin(["", *EMPTY_MARKS]))
+    return events.mask(events.isin(["", *NULL_MARKERS]))

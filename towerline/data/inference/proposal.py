@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from towerline.data.columns import ID
 from towerline.data.inference import labels, lists
 from towerline.data.inference.entity_tables import from_table
 from towerline.data.inference.features import LEFT_OUT, Choice, from_events, left_out
@@ -66,7 +67,7 @@ def infer_schema(
     sample = sample.drop(columns=[choice.column for choice in uneven])
     log = SampledLog(sample, {role: name for role, (name, _) in found.items()})
     choices = [
-        Choice(name, role, "id" if role in _SIDES else None, reason)
+        Choice(name, role, ID if role in _SIDES else None, reason)
         for role, (name, reason) in found.items()
     ]
     layouts = files.model_dump(exclude_defaults=True)

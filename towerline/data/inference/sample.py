@@ -5,14 +5,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from towerline.data.columns.ids import EMPTY_MARKS
+from towerline.data.columns import CATEGORIES, CATEGORY, NUMBER, TEXT, VECTOR, ColumnType
+from towerline.data.columns.ids import NULL_MARKERS
 from towerline.data.columns.values import as_text
 from towerline.data.inference import names
 from towerline.data.sources import Source
 from towerline.errors import TowerlineError
 from towerline.names import spelling
 from towerline.numerals import read_numbers
-from towerline.schema import FeatureType
 
 _ROWS, _FILES, _VALUES = 200_000, 40, 5_000
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -52,7 +52,7 @@ def _as_frame(table: pa.Table, first_spellings: dict[str, str]) -> pd.DataFrame:
     for name, column in zip(table.column_names, table.columns, strict=True):
         text = pc.utf8_trim_whitespace(as_text(column))
         if name.strip() and not name.startswith(("Unnamed: ", "__index_level_")):
-            empty = pc.is_in(text, pa.array(["", *EMPTY_MARKS]))
+            empty = pc.is_in(text, pa.array(["", *NULL_MARKERS]))
             known_as = first_spellings.setdefault(spelling(name), name.strip())
             columns[known_as] = pc.if_else(empty, None, text)
     return pa.table(columns).to_pandas()
@@ -74,7 +74,7 @@ def numbers_in(column: pd.Series) -> pd.Series:
     return numbers.dropna() if numbers.notna().mean() >= 0.9 else numbers[:0]
 
 
-def feature_type(column: pd.Series) -> tuple[FeatureType | None, str]:
+def feature_type(column: pd.Series) -> tuple[ColumnType | None, str]:
     """The type of a column that has a row per user, item or event (None: no use), and why."""
     name, values = str(column.name), _values(column)
     distinct = column.nunique()
@@ -83,18 +83,18 @@ def feature_type(column: pd.Series) -> tuple[FeatureType | None, str]:
     if holds_dates(column):
         return None, "a date, and not that of the event"
     if _holds_vectors(values):
-        return "vector", "lists of numbers, all of one length"
+        return VECTOR, "lists of numbers, all of one length"
     if values.str.match(r"\[.*\]$").mean() > 0.9 or _holds_bars(values):
-        return "categories", "lists of values"
+        return CATEGORIES, "lists of values"
     coded = names.mentions(name, names.CODE | names.IDENTIFIER - {"num", "number"})
     if not coded and len(numbers_in(column)) and not values.str.match(r"0\d").any():
-        return "number", "numbers"
+        return NUMBER, "numbers"
     unique_share = distinct / column.count()
     if values.str.contains(r"\S\s+\S").mean() > 0.5 and unique_share > 0.3:
-        return "text", "several words, mostly different from row to row"
+        return TEXT, "several words, mostly different from row to row"
     if unique_share > 0.5 and distinct > 50:
         return None, f"{distinct:,} values that hardly repeat"
-    return "category", f"{distinct:,} different values"
+    return CATEGORY, f"{distinct:,} different values"
 
 
 def _holds_vectors(values: pd.Series) -> bool:

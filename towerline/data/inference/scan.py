@@ -8,10 +8,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from towerline.data.columns.ids import EMPTY_MARKS
-from towerline.data.columns.types import staged_column
+from towerline.data.columns import CATEGORY
+from towerline.data.columns.ids import NULL_MARKERS
 from towerline.data.sources import Source
-from towerline.data.sources.nested import event_for_each_entry
+from towerline.data.sources.nested import explode_items
 from towerline.names import match_columns
 
 _ROWS, _VALUES = 100_000, 10_000
@@ -26,7 +26,7 @@ class Survey:
     negative numbers do."""
 
     def values(self, name: str) -> list[str]:
-        return [value for value in self.written[name] if value not in EMPTY_MARKS]
+        return [value for value in self.written[name] if value not in NULL_MARKERS]
 
 
 def survey(source: Source, columns: Sequence[str], item_list: str | None) -> Survey:
@@ -37,14 +37,12 @@ def survey(source: Source, columns: Sequence[str], item_list: str | None) -> Sur
     written = {name: pa.array([], pa.string()) for name in columns}
     for chunk in source.chunks({}) if columns else ():
         if item_list:
-            chunk = event_for_each_entry(chunk, item_list, columns, ())
+            chunk = explode_items(chunk, item_list, columns, ())
         found = match_columns(chunk.table.column_names, columns)
         empty = pa.nulls(len(chunk.table), pa.string())
         table = pa.table(
             {
-                name: staged_column(chunk.table[found[name]], "category", name)
-                if name in found
-                else empty
+                name: CATEGORY.stage(chunk.table[found[name]], name) if name in found else empty
                 for name in columns
             }
         )

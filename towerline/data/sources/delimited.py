@@ -27,7 +27,7 @@ csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.ROW_BYTES))
 
 
 @dataclass
-class Malformed:
+class MalformedRows:
     """Rows with more cells than the header has names."""
 
     count: int = 0
@@ -54,7 +54,7 @@ class DelimitedFile:
             self.padded = f"{self.separator} " in lines[number]
         self.has_rows = self.skipped < len(lines)
 
-    def tables(self, malformed: Malformed) -> Iterator[pa.Table]:
+    def tables(self, malformed: MalformedRows) -> Iterator[pa.Table]:
         # Arrow's reader knows neither longer separators nor a space before an opening quote.
         plain = len(self.separator.encode()) == 1 and not self.padded
         if self.has_rows:
@@ -71,13 +71,13 @@ class DelimitedFile:
             headers = pc.and_(headers, pc.equal(pc.utf8_ltrim(column, "\ufeff"), name))
         return table.filter(pc.invert(headers))
 
-    def _with_python(self, malformed: Malformed) -> Iterator[pa.Table]:
+    def _with_python(self, malformed: MalformedRows) -> Iterator[pa.Table]:
         with open_text(self.file, self.encoding) as text:
             rows = _split(islice(text, self.skipped, None), self.separator)
             while chunk := list(islice(rows, CHUNK_ROWS)):
                 yield self._fitted(chunk, malformed)
 
-    def _with_arrow(self, malformed: Malformed) -> Iterator[pa.Table]:
+    def _with_arrow(self, malformed: MalformedRows) -> Iterator[pa.Table]:
         irregular: list[str] = []
         uneven = last_number = 0
 
@@ -127,12 +127,12 @@ class DelimitedFile:
         # The reader owns the stream: closing it here could race with the read-ahead.
         yield from pyarrow.csv.open_csv(open_bytes(self.file), reading, parsing, as_text)
 
-    def _recovered(self, lines: list[str], malformed: Malformed) -> pa.Table:
+    def _recovered(self, lines: list[str], malformed: MalformedRows) -> pa.Table:
         rows = [next(_split([line], self.separator), []) for line in lines]
         lines.clear()
         return self._fitted(rows, malformed)
 
-    def _fitted(self, rows: list[list[str]], malformed: Malformed) -> pa.Table:
+    def _fitted(self, rows: list[list[str]], malformed: MalformedRows) -> pa.Table:
         width, kept = len(self.names), []
         for row in rows:
             if not any(cell.strip() for cell in row[width:]):

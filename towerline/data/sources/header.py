@@ -43,7 +43,7 @@ def find_header(head: Rows, wanted: Collection[str]) -> tuple[int, tuple[float, 
     return header, (0, regularity, width)
 
 
-def holder_of(found: Sequence[str], name: str) -> int | None:
+def parent_column(found: Sequence[str], name: str) -> int | None:
     """The position of the column whose records may have `name`, as `items` may have `items.sku`."""
     parts = name.split(".")
     holders = match_columns(found, [".".join(parts[:end]) for end in range(1, len(parts))])
@@ -51,12 +51,12 @@ def holder_of(found: Sequence[str], name: str) -> int | None:
 
 
 def require_columns(
-    found: Sequence[str], required: Required, hint: str = "", *, opened: bool = False
+    found: Sequence[str], required: Required, hint: str = "", *, exploded: bool = False
 ) -> None:
-    """Stop if a column is missing. Until lists of records are `opened`, one may be among them."""
+    """Stop if a column is missing. Until lists of records are `exploded`, one may be among them."""
     present = match_columns(found, required)
     absent = [name for name in required if name not in present]
-    if not (missing := [name for name in absent if opened or holder_of(found, name) is None]):
+    if not (missing := [name for name in absent if exploded or parent_column(found, name) is None]):
         return
     others = [name for n, name in enumerate(found) if n not in present.values()]
     nearest = difflib.get_close_matches(missing[0], others, n=1)

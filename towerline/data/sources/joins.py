@@ -18,7 +18,7 @@ _READERS = {
 }
 
 
-def refuse_unjoined(source: Source, user: str, item: str, required: Required) -> None:
+def reject_unjoined_tables(source: Source, user: str, item: str, required: Required) -> None:
     """Stop if one file has the items, another has the users, and a column links the two."""
     count = len(source.files)
     headers = {}

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from towerline.data.columns.types import staged_column
+from towerline.data.columns import CATEGORIES, CATEGORY, NUMBER, ColumnType
 from towerline.data.columns.values import as_text, flat, gathered
 from towerline.errors import TowerlineError
 from towerline.names import spelling
@@ -42,7 +42,7 @@ def key_value_columns(table: pa.Table) -> dict[str, pa.Array]:
     return {role: pc.utf8_trim_whitespace(as_text(table[n])) for role, n in found.items()}
 
 
-def column_for_each_key(table: pa.Table, features: Mapping[str, str], name: str) -> pa.Table:
+def pivot_key_values(table: pa.Table, features: Mapping[str, ColumnType], name: str) -> pa.Table:
     """`table`, whose first column is the id, with the `features` that it has as keys.
 
     An id gets its latest value of each, or all of them for a list of categories.
@@ -62,8 +62,9 @@ def column_for_each_key(table: pa.Table, features: Mapping[str, str], name: str)
     for feature in dict.fromkeys(filter(None, named.tolist())):
         rows = order[(named == feature)[key_codes[order]]]
         rows = rows[np.argsort(codes[rows], kind="stable")]
-        values = staged_column(table[VALUE].take(rows), features[feature], feature)
-        wide = wide.append_column(feature, _for_each_id(values, codes[rows], len(first_rows)))
+        values = features[feature].stage(table[VALUE].take(rows), feature)
+        aggregate = _all_per_id if features[feature] is CATEGORIES else _latest_per_id
+        wide = wide.append_column(feature, aggregate(values, codes[rows], len(first_rows)))
     return wide
 
 
@@ -73,14 +74,16 @@ def _oldest_first(table: pa.Table) -> np.ndarray:
     if SINCE in table.column_names:
         since = table[SINCE].fill_null("")
         number = pc.if_else(pc.match_substring_regex(since, PLAIN), since, "0").cast(pa.float64())
-        columns = {"number": number, SINCE: since, **columns}
+        columns = {"numeric_since": number, SINCE: since, **columns}
     return pc.sort_indices(pa.table(columns), [(key, "ascending") for key in columns]).to_numpy()
 
 
-def _for_each_id(values: pa.Array, codes: np.ndarray, ids: int) -> pa.Array:
-    if values.type == pa.list_(pa.string()):
-        owners = codes[pc.list_parent_indices(values).to_numpy()]
-        return gathered(pc.list_flatten(values), np.bincount(owners, minlength=ids))
+def _all_per_id(lists: pa.Array, codes: np.ndarray, ids: int) -> pa.Array:
+    owners = codes[pc.list_parent_indices(lists).to_numpy()]
+    return gathered(pc.list_flatten(lists), np.bincount(owners, minlength=ids))
+
+
+def _latest_per_id(values: pa.Array, codes: np.ndarray, ids: int) -> pa.Array:
     filled = np.flatnonzero(values.is_valid())
     latest = np.full(ids, -1)
     np.maximum.at(latest, codes[filled], filled)
@@ -100,7 +103,7 @@ def _refuse_as_features(
     for key in filter(None, keys.dictionary[:8].to_pylist()):
         values = table[VALUE].filter(pc.equal(table[KEY], key))
         fractions = pc.any(pc.match_substring_regex(values, r"^\d+[.,]\d+$")).as_py()
-        kinds[key] = "number" if fractions else "category"
+        kinds[key] = (NUMBER if fractions else CATEGORY).name
     raise TowerlineError(
         f"{name} has a row for each id and property, so {' and '.join(map(repr, mistaken))} "
         "cannot be read as features. In the schema, list the properties instead, each with its "

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from towerline.data.columns.cells import text_column
 from towerline.data.columns.values import as_text, flat, is_list, parsed
-from towerline.data.sources.header import holder_of
+from towerline.data.sources.header import parent_column
 from towerline.data.sources.source import Chunk
 from towerline.names import match_columns
 
@@ -21,7 +21,7 @@ from towerline.names import match_columns
 _PARALLEL_SHARE = 0.9
 
 
-def event_for_each_entry(
+def explode_items(
     chunk: Chunk, item: str, single: Collection[str], several: Collection[str]
 ) -> Chunk:
     """The chunk with its lists of items opened. A row with an empty list stays, without an item.
@@ -29,7 +29,7 @@ def event_for_each_entry(
     `single` names the columns that have one value for an event, and `several` those with a list.
     """
     table, names = chunk.table, chunk.table.column_names
-    position = match_columns(names, [item]).get(item, holder_of(names, item))
+    position = match_columns(names, [item]).get(item, parent_column(names, item))
     if position is None or (items := _as_lists(table[position])) is None:
         return chunk
     lengths = _lengths(items)

@@ -22,12 +22,12 @@ from towerline.data import limits
 from towerline.data.columns.cells import (
     CHUNK_ROWS,
     cell_text,
+    flatten_structs,
     table_of_frame,
     table_of_rows,
     text_column,
-    unnested,
 )
-from towerline.data.sources.delimited import DelimitedFile, Malformed
+from towerline.data.sources.delimited import DelimitedFile, MalformedRows
 from towerline.data.sources.files import format_of, list_files, partition_values
 from towerline.data.sources.header import HEAD_ROWS, Required, find_header, require_columns
 from towerline.data.sources.json_files import json_records
@@ -49,7 +49,7 @@ class Chunk:
 
     table: pa.Table
     files: np.ndarray
-    typed_by_hand: bool
+    trim_cells: bool
     """Whether spaces around a cell's text mean nothing, as in CSV files and spreadsheets."""
 
 
@@ -68,12 +68,12 @@ class Source:
         self.warehouse = open_warehouse(data) if isinstance(data, Table) else None
         self.name = f"the {role} DataFrame" if isinstance(data, pd.DataFrame) else str(data)
         self.files = list_files(data) if isinstance(data, Path | str) else []
-        self.malformed = Malformed()
+        self.malformed = MalformedRows()
 
     def setting(self, name: str) -> str:
         return f"files.{self.role}.{name} in the schema"
 
-    def refuse_malformed(self) -> None:
+    def reject_malformed(self) -> None:
         if self.malformed.count:
             raise TowerlineError(
                 f"{self.name}: {self.malformed.count:,} rows have more cells than the header, such "
@@ -82,7 +82,7 @@ class Source:
 
     def chunks(self, required: Required) -> Iterator[Chunk]:
         """All rows. Every file with a header must have the `required` columns."""
-        self.malformed = Malformed()
+        self.malformed = MalformedRows()
         if isinstance(self.data, pd.DataFrame):
             yield from self._frame_chunks(self.data, required)
         elif self.warehouse:
@@ -155,10 +155,12 @@ class Source:
 
     def _read_parquet(self, file: Path, required: Required) -> Iterator[pa.Table]:
         with file.open("rb") as stream, pq.ParquetFile(stream, pre_buffer=False) as parquet:
-            require_columns(unnested(parquet.schema_arrow.empty_table()).column_names, required)
+            require_columns(
+                flatten_structs(parquet.schema_arrow.empty_table()).column_names, required
+            )
             limits.check(parquet.metadata.num_rows, limits.ROWS, "rows")
             for batch in parquet.iter_batches(CHUNK_ROWS):
-                yield unnested(pa.table(batch))
+                yield flatten_structs(pa.table(batch))
 
     def _read_json(self, file: Path, required: Required) -> Iterator[pa.Table]:
         # A record may leave out any key, so only the whole file can lack a column.
@@ -216,9 +218,9 @@ def _gathered(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
 
 
 def _alike(one: Chunk, other: Chunk) -> bool:
-    return one.typed_by_hand == other.typed_by_hand and one.table.schema == other.table.schema
+    return one.trim_cells == other.trim_cells and one.table.schema == other.table.schema
 
 
 def _joined(chunks: list[Chunk]) -> Chunk:
     table = pa.concat_tables(chunk.table for chunk in chunks)
-    return Chunk(table, np.concatenate([chunk.files for chunk in chunks]), chunks[0].typed_by_hand)
+    return Chunk(table, np.concatenate([chunk.files for chunk in chunks]), chunks[0].trim_cells)

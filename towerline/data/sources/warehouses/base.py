@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from towerline.config.inputs import Table
-from towerline.data.sources.header import Required, holder_of, require_columns
+from towerline.data.sources.header import Required, parent_column, require_columns
 from towerline.errors import TowerlineError
 from towerline.names import match_columns
 from towerline.strict import without_passwords
@@ -165,7 +165,7 @@ class Warehouse(ABC):
     def _holding(self, names: Collection[str]) -> list[Column]:
         """The columns of these names, and the lists of records that may have the rest as fields."""
         found = match_columns(self.names, names)
-        positions = {found.get(name, holder_of(self.names, name)) for name in names}
+        positions = {found.get(name, parent_column(self.names, name)) for name in names}
         return [column for position, column in enumerate(self.columns) if position in positions]
 
     @contextmanager

@@ -16,7 +16,7 @@ from google.cloud import bigquery
 from google.cloud.bigquery_storage_v1 import BigQueryReadClient, types
 from google.cloud.bigquery_storage_v1.services.big_query_read import transports
 
-from towerline.data.columns.cells import unnested
+from towerline.data.columns.cells import flatten_structs
 from towerline.data.sources.warehouses.base import Column, Warehouse, not_before
 
 # How long a call is retried through an outage. The clients' own limits are up to a day.
@@ -108,7 +108,7 @@ class BigQuery(Warehouse):
                 for page in client.read_rows(stream.name, retry=retry):  # type: ignore[arg-type]
                     rows = pa.py_buffer(page.arrow_record_batch.serialized_record_batch)
                     batch = pa.ipc.read_record_batch(rows, schema)
-                    yield _plain_decimals(unnested(pa.table(batch)))
+                    yield _plain_decimals(flatten_structs(pa.table(batch)))
 
     @cached_property
     def _table(self) -> bigquery.Table | None:
