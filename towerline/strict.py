@@ -81,7 +81,7 @@ def _invalid(error: ValidationError, source: str) -> InvalidError:
 
 
 def _describe(fault: Any) -> str:
-    message = fault["msg"].removeprefix("Value error, ")
+    message = str(fault["ctx"]["error"]) if fault["type"] == "value_error" else fault["msg"]
     if fault["type"] not in ("value_error", "missing"):
         message += f", not {without_passwords(repr(fault['input']))}"
     key = ".".join(map(str, fault["loc"]))

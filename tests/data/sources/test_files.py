@@ -187,6 +187,19 @@ def test_very_long_text_is_cut_and_costs_no_row(tmp_path):
     assert len(log.items().title.iloc[-1]) == limits.TEXT_CHARACTERS
 
 
+@pytest.mark.parametrize("separator", [",", ", "])
+def test_a_row_past_the_limit_is_refused(separator, tmp_path):
+    text = f"{HEADER}\n1,E,2024-05-01,{'x' * (2 * limits.ROW_BYTES + 1)},1\n"
+    with pytest.raises(TowerlineError, match="a row is past the limit of 16 MB"):
+        read_text(tmp_path, text.replace(",", separator), **COLUMNS)
+
+
+def test_a_wrong_encoding_is_named_however_late_it_shows(tmp_path):
+    content = (MANY + BODY * 10_000).encode() + b"1,E,2024-05-01,\xe9,1\n"
+    with pytest.raises(TowerlineError, match="not UTF-8"):
+        read_text(tmp_path, content, **COLUMNS)
+
+
 def test_json_records_may_differ_in_keys_and_types(tmp_path):
     records = [{"user_id": 2**70, "item_id": "a"}, {"item_id": 1, "user_id": "x", "more": {"k": 1}}]
     log = read_text(tmp_path, "\n".join(map(json.dumps, records)), "events.jsonl")

@@ -4,6 +4,7 @@ import csv
 import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -22,6 +23,7 @@ from towerline.errors import TowerlineError
 from towerline.schema import FileLayout
 
 SEPARATORS = (",", ";", "\t", "|", "::")
+ROW_TOO_LONG = f"a row is past the limit of {limits.ROW_BYTES >> 20} MB, or a quote is left open"
 _SMALL_BLOCK = 1 << 20
 csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.ROW_BYTES))
 
@@ -98,18 +100,29 @@ class DelimitedFile:
             yield self._recovered(irregular, malformed)
 
     def _regular_rows(self, set_aside: Callable[[Any], str]) -> Iterator[pa.RecordBatch]:
-        """Arrow reads 32 blocks ahead and needs a row to fit in one, so start with small blocks."""
+        """Rows with the header's number of cells. The others are passed to `set_aside`.
+
+        Arrow reads 32 blocks ahead, and a row must fit in a block. To save memory, large blocks
+        are used only after small ones fail.
+        """
         done = 0
-        try:
-            for batch in self._blocks(_SMALL_BLOCK, set_aside):
-                done += len(batch)
-                yield batch
-        except pa.ArrowInvalid as error:
-            if "straddl" not in str(error):
-                raise
-            for batch in self._blocks(limits.ROW_BYTES, set_aside):
-                yield batch[min(done, len(batch)) :]
-                done = max(done - len(batch), 0)
+        for size in (_SMALL_BLOCK, limits.ROW_BYTES):
+            skip = done
+            with suppress(pa.ArrowInvalid):
+                for batch in self._blocks(size, set_aside):
+                    batch, skip = batch[min(skip, len(batch)) :], max(skip - len(batch), 0)
+                    done += len(batch)
+                    yield batch
+                return
+            # Arrow raises the same class for a bad encoding and for a row that exceeds a block.
+            self._check_encoding()
+        raise TowerlineError(ROW_TOO_LONG)
+
+    def _check_encoding(self) -> None:
+        """Raise UnicodeError unless the whole file decodes."""
+        with open_text(self.file, self.encoding) as text:
+            while text.read(_SMALL_BLOCK):
+                pass
 
     def _blocks(self, size: int, set_aside: Callable[[Any], str]) -> Iterator[pa.RecordBatch]:
         numbers = [str(n) for n in range(len(self.names))]

@@ -2,7 +2,6 @@
 
 import csv
 import lzma
-import re
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator, Mapping
@@ -27,7 +26,7 @@ from towerline.data.columns.cells import (
     table_of_rows,
     text_column,
 )
-from towerline.data.sources.delimited import DelimitedFile, MalformedRows
+from towerline.data.sources.delimited import ROW_TOO_LONG, DelimitedFile, MalformedRows
 from towerline.data.sources.files import format_of, list_files, partition_values
 from towerline.data.sources.header import HEAD_ROWS, Required, find_header, require_columns
 from towerline.data.sources.json_files import json_records
@@ -109,15 +108,13 @@ class Source:
             raise TowerlineError(f"{file}: {self._explain(error)}") from None
 
     def _explain(self, error: Exception) -> str:
-        if isinstance(error, UnicodeError) or re.search("invalid UTF8|\ufffd", str(error)):
+        if isinstance(error, UnicodeError):
             return (
                 f"the text is not {self.layout.encoding.upper()}. Set {self.setting('encoding')}: "
                 'Excel on Windows saves "cp1252", and "utf-16" for Unicode text'
             )
-        if "straddl" in str(error) or "field limit" in str(error):
-            return (
-                f"a row is past the limit of {limits.ROW_BYTES >> 20} MB, or a quote is left open"
-            )
+        if isinstance(error, csv.Error):  # Outside strict mode, these are its only causes.
+            return ROW_TOO_LONG
         if isinstance(error, TowerlineError | PermissionError):
             return str(error)
         return f"the file is truncated or damaged ({' '.join(str(error).split())[:200]})"

@@ -11,9 +11,10 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 import pyarrow as pa
-from adbc_driver_manager import Error, dbapi
+from adbc_driver_manager import AdbcStatusCode, Error, dbapi
 
 from towerline.data.sources.warehouses.base import Column, Warehouse, WarehouseError
+from towerline.strict import without_passwords
 
 
 class AdbcWarehouse(Warehouse):
@@ -56,9 +57,19 @@ class AdbcWarehouse(Warehouse):
         if importlib.util.find_spec(package):
             driver = importlib.import_module(f"{package}.dbapi")
             return driver.connect(target, autocommit=True, **options)
-        return dbapi.connect(
-            self.table.kind, target, autocommit=True, db_kwargs=options.get("db_kwargs")
-        )
+        try:
+            return dbapi.connect(
+                self.table.kind, target, autocommit=True, db_kwargs=options.get("db_kwargs")
+            )
+        except Error as error:
+            if error.status_code != AdbcStatusCode.NOT_FOUND:
+                raise
+            # A driver can return this status too, so the original message is kept.
+            cause = without_passwords(self.cause(error)).partition("\n")[0]
+            raise WarehouseError(
+                f"{self.table}: no ADBC driver is installed for it; install "
+                f"adbc-driver-{self.table.kind} ({cause})"
+            ) from None
 
     def password(self) -> str | None:
         name = self.table.password_env
@@ -68,8 +79,6 @@ class AdbcWarehouse(Warehouse):
 
     def cause(self, error: Exception) -> str:
         text = str(error)
-        if "[Driver Manager]" in text and "load" in text:
-            return f"no ADBC driver is installed for it; install adbc-driver-{self.table.kind}"
         if password := self.password():
             text = text.replace(quote(password, safe=""), "***").replace(password, "***")
         # The rest repeats the query, as Towerline wrapped it.

@@ -50,6 +50,7 @@ class PostgreSQL(AdbcWarehouse):
 
     def cause(self, error: Exception) -> str:
         cause = super().cause(error)
+        # libpq gives no SQLSTATE for a failed connection, so only its text identifies this one.
         if "no password supplied" in cause:
             return f"{cause.strip()}. Set PGPASSWORD, or name another variable with password_env"
         return cause
