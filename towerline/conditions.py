@@ -22,7 +22,8 @@ from towerline.numerals import decimal_mark, read_numbers
 _GRAMMAR = re.compile(r"(.+?)(<=|>=|!=|==|=|<|>)(.*)", re.DOTALL)
 _COMPARISONS = {"<=": pc.less_equal, ">=": pc.greater_equal, "<": pc.less, ">": pc.greater}
 _QUOTED = re.compile(r"""(["'])(.*)\1""", re.DOTALL)
-# Letters, a leading zero or more digits than a float keeps make a code, which equals only itself.
+# Values that compare as numbers. Those with letters, a leading zero or more digits than a float
+# keeps are codes, and compare as text.
 _QUANTITY = r"^[-+\x{2212}\p{Sc}\s]*(?:0|0?[.,]\d+|[1-9][\d.,'\s\x{a0}]{0,14})[\p{Sc}\s\x{a0}]*$"
 _TRUTHS = {
     "1": ["true", "yes"],
@@ -52,7 +53,7 @@ class Condition:
     operator: str
     """One of = != < <= > >=."""
     value: str
-    """With = and !=, choices parted by bars."""
+    """With = and !=, alternatives separated by `|`."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -93,8 +94,8 @@ class Condition:
     ) -> np.ndarray:
         """bool[rows], for a column of any type. A list meets `=` when one of its entries does.
 
-        Letter case and the spelling of numbers and truth values count only with `exact`, which is
-        for ids. `decimal` is the decimal mark of numbers in text; by default the values decide.
+        Unless `exact` (for ids), case and the format of numbers and booleans are ignored.
+        `decimal` is the decimal mark of numbers in text; by default it is detected.
         """
         if isinstance(column, pa.ChunkedArray):
             column = column.combine_chunks()
@@ -121,26 +122,26 @@ class Condition:
         elif exact:
             met = pc.is_in(text, pa.array([self.value, *self.choices]))
         else:
-            met = self._equal(_folded(text), decimal)
+            met = self._equal(_normalized(text), decimal)
         return _mask(met)[encoded.indices.to_numpy()]
 
     def _met_by_numbers(self, cells: pa.Array) -> np.ndarray:
-        # By way of text, a float32 0.1 becomes the float64 0.1.
+        # Casting through text turns a float32 0.1 into the float64 0.1.
         if cells.type != pa.float64():
             cells = cells.cast(pa.string()).cast(pa.float64())
         if self.compares:
             return _mask(_COMPARISONS[self.operator](cells, self.numbers()[0]))
         numbers = cells.to_numpy(zero_copy_only=False)
-        met = np.isin(numbers, [_number(choice) for choice in self._spellings()])
+        met = np.isin(numbers, [_number(choice) for choice in self._variants()])
         return met | np.isnan(numbers) if "" in self.choices else met
 
-    def _spellings(self) -> list[str]:
-        """The choices in lower case, with the other ways to write a truth value."""
-        choices = _folded(pa.array([self.value, *self.choices])).to_pylist()
+    def _variants(self) -> list[str]:
+        """The choices in lower case, plus the synonyms of any boolean among them."""
+        choices = _normalized(pa.array([self.value, *self.choices])).to_pylist()
         return choices + [word for choice in choices for word in _TRUTHS.get(choice, ())]
 
     def _equal(self, text: pa.Array, decimal: str | None) -> pa.Array:
-        wanted = pa.array(self._spellings())
+        wanted = pa.array(self._variants())
         met = pc.is_in(text, wanted)
         numbers = [_number(choice) for choice in _quantities(wanted).drop_null().tolist()]
         if numbers:
@@ -181,7 +182,7 @@ def _number(text: str) -> float:
         return math.nan
 
 
-def _folded(text: pa.Array) -> pa.Array:
+def _normalized(text: pa.Array) -> pa.Array:
     return pc.utf8_lower(pc.utf8_normalize(pc.utf8_trim_whitespace(text), "NFKD"))
 
 

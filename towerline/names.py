@@ -1,4 +1,4 @@
-"""Column names, which match however they are spelled."""
+"""Matching column names regardless of case, spaces and separators."""
 
 import re
 import unicodedata
@@ -8,12 +8,12 @@ from towerline.errors import TowerlineError
 
 
 def spelling(name: str) -> str:
-    """What is left of a column name without case, spaces and separators."""
+    """A name normalized for comparison: case-folded, without spaces and separators."""
     return re.sub(r"[\s_\-.\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def match_columns(found: Sequence[str], wanted: Collection[str]) -> dict[str, int]:
-    """The position among `found` of each wanted name that is there, however it is spelled."""
+    """The position in `found` of each wanted name that it has. Exact matches are preferred."""
     positions = {}
     spelled = [spelling(name) for name in found]
     for name in wanted:

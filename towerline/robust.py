@@ -1,15 +1,18 @@
-"""Statistics of a log that no single user or row can move."""
+"""Robust statistics of a log, which a single user or row cannot distort."""
 
 import numpy as np
 
-# A bound is set by the third most extreme user, so one or two cannot set it.
+# Bounds use the third most extreme user, so that one or two outliers have no effect.
 _RANK = 3
 _USERS_PER_RANK = 30
 _LOWEST_LIMIT, _LIMIT_FACTOR = 200, 5
 
 
 def clock_of(latest: np.ndarray) -> int:
-    """The present, given each user's latest time: the third latest, or in a small log a later."""
+    """The log's current time: the third largest of the users' `latest` times.
+
+    With up to 60 users it is the second largest, and with up to 30 the largest.
+    """
     if not len(latest):
         return 0
     return _largest(latest, min(_RANK, -(-len(latest) // _USERS_PER_RANK)))

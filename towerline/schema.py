@@ -16,7 +16,7 @@ FeatureType = Literal["category", "categories", "number", "text", "vector"]
 ColumnType = Literal["id", FeatureType]
 Clock = Literal["time", "order", "none"]
 
-# The names under which a checked log holds its own columns.
+# The reserved column names of an `EventLog`.
 USER, ITEM, TIME, WEIGHT, SLICE = "_user", "_item", "_time", "_weight", "_slice"
 
 
@@ -149,7 +149,7 @@ class Schema(StrictModel):
         return self
 
     def meaning(self) -> Self:
-        """The schema less its note and its file layouts, which change no model."""
+        """The schema without `description` and `files`, which do not affect a model."""
         return self.model_copy(update={"description": None, "files": Files()})
 
     @property
@@ -175,7 +175,7 @@ class Schema(StrictModel):
 
     @property
     def clock(self) -> Clock:
-        """What orders a user's events."""
+        """Which kind of column orders a user's events."""
         return "time" if self.timestamp else "order" if self.order else "none"
 
 

@@ -29,8 +29,11 @@ class InvalidError(TowerlineError, ValueError):
     """A model was given wrong values."""
 
 
-class _Checked(ModelMetaclass):
-    """Makes `Model(...)` fail as `Model.checked` does. Pydantic would call an `__init__` itself."""
+class _ReadableErrors(ModelMetaclass):
+    """Makes `Model(...)` raise the same errors as `Model.checked`.
+
+    A metaclass, because pydantic would also call a custom `__init__` during validation.
+    """
 
     def __call__(cls, *arguments: Any, **values: Any) -> Any:
         try:
@@ -39,8 +42,8 @@ class _Checked(ModelMetaclass):
             raise _invalid(error, cls.__name__) from None
 
 
-class StrictModel(BaseModel, metaclass=_Checked):
-    """Immutable, and refuses unknown keys by name."""
+class StrictModel(BaseModel, metaclass=_ReadableErrors):
+    """An immutable model that rejects unknown keys."""
 
     model_config = ConfigDict(
         extra="forbid",
@@ -61,7 +64,7 @@ class StrictModel(BaseModel, metaclass=_Checked):
 
     @field_validator("*", mode="wrap")
     @classmethod
-    def _true_is_no_number(cls, value: Any, validate: Any) -> Any:
+    def _reject_bool_as_number(cls, value: Any, validate: Any) -> Any:
         validated = validate(value)
         if isinstance(value, bool) and type(validated) in (int, float):
             raise ValueError(f"expected a number, not {str(value).lower()}")
@@ -98,7 +101,9 @@ def read_document(file: Path | str) -> dict[str, Any]:
         # JSON may be indented with tabs, which YAML forbids.
         is_json = path.suffix.lower() == ".json"
         values = (
-            json.loads(content, object_pairs_hook=_once_each) if is_json else read_yaml(content)
+            json.loads(content, object_pairs_hook=_reject_duplicate_keys)
+            if is_json
+            else read_yaml(content)
         )
     except OSError as error:
         raise TowerlineError(f"{file}: {error.strerror}") from None
@@ -110,7 +115,7 @@ def read_document(file: Path | str) -> dict[str, Any]:
 
 
 def read_yaml(text: str | bytes) -> Any:
-    """A YAML value. Its faults are ValueErrors that quote no line, as one may hold a password."""
+    """Parse YAML. Errors are ValueErrors that quote no line, as it may hold a password."""
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -121,7 +126,7 @@ def read_yaml(text: str | bytes) -> Any:
         raise ValueError(" ".join(str(error).split())) from None
 
 
-def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _reject_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     for key, count in Counter(key for key, _ in pairs).items():
         if count > 1:
             raise ValueError(f"the key '{key}' is given twice")
@@ -129,9 +134,9 @@ def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 class _Loader(yaml.SafeLoader):
-    """Without YAML 1.1's guesses, by which 010 is 8, 1:30 is 90 and the country NO is false.
+    """Disables YAML 1.1's implicit typing, by which 010 is 8, 1:30 is 90 and NO is false.
 
-    Such words stay text, which a field that takes a number or a switch then converts.
+    Such values stay strings, which numeric and boolean fields then convert.
     """
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
@@ -144,7 +149,7 @@ class _Loader(yaml.SafeLoader):
         keys = [
             key for key, _ in node.value if isinstance(key, yaml.ScalarNode) and key.value != "<<"
         ]
-        _once_each([(key.value, None) for key in keys])
+        _reject_duplicate_keys([(key.value, None) for key in keys])
         for key in keys:
             key.tag = self.DEFAULT_SCALAR_TAG  # Keys are names, so 1.10 stays as it was written.
         return node

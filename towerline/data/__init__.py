@@ -1,4 +1,4 @@
-"""Reading, checking and splitting event logs."""
+"""Event logs: reading, validating and splitting them."""
 
 from typing import TYPE_CHECKING
 
@@ -31,7 +31,7 @@ __all__ = [
     "typed_table",
 ]
 
-# A request reads its ids with this package, and must not wait for DuckDB's import.
+# Lazy, because serving imports this package and should not pay for importing DuckDB.
 _HOMES = {
     "EventLog": "log",
     "typed_table": "columns",

@@ -83,7 +83,7 @@ def write_example(
 
 
 class _Shop:
-    """Items stand on shelves, shelves in departments, and each user likes two shelves."""
+    """Items are grouped into shelves, and shelves into departments. A user likes two shelves."""
 
     def __init__(self, users: int, items: int, random: np.random.Generator) -> None:
         self.random = random
@@ -106,7 +106,7 @@ class _Shop:
         self.item_ids = _numbered("sku-", random.permutation(items))
 
     def _pick(self, shelves: np.ndarray, day: float) -> np.ndarray:
-        """An item from each shelf, by that day's demand: new and trending items draw more."""
+        """Sample an item from each shelf by daily demand, which favours new and trending ones."""
         demand = (
             self.appeal * (self.launch <= day) * (1 + 8 * np.exp(-abs(day - self.peak) / _WEEK))
         )

@@ -8,7 +8,7 @@ ID_BYTES = 1_000
 ROW_BYTES = 16 << 20
 VECTOR_LENGTH = 4_096
 
-# Past these two a value is cut, not refused: its beginning says enough about an item.
+# Longer values are truncated, not rejected: their beginning describes an item well enough.
 TEXT_CHARACTERS = 2_000
 LIST_ENTRIES = 256
 

@@ -1,4 +1,4 @@
-"""A checked event log: a folder of Parquet files that every later step reads."""
+"""A validated event log: the folder of Parquet files that every later step reads."""
 
 import os
 from collections.abc import Collection, Iterator, Sequence
@@ -27,7 +27,7 @@ BATCH_ROWS = 1 << 17
 
 
 class LogManifest(BaseModel):
-    """Written last, so that a folder with a manifest is whole."""
+    """Written last, so that a folder with a manifest is complete."""
 
     columns: Schema
     profile: Profile
@@ -44,9 +44,7 @@ class EventLog:
 
     def __init__(self, folder: os.PathLike[str] | str) -> None:
         self.folder = Path(folder)
-        self._folder_owner = (
-            folder  # A temporary folder lasts as long as some snapshot refers to it.
-        )
+        self._folder_owner = folder  # Keeps a temporary folder from being deleted.
         manifest = LogManifest.model_validate(read_record(self.folder / MANIFEST, FORMAT_VERSION))
         self.schema, self.profile = manifest.columns, manifest.profile
         self.split, self.seen = manifest.split, manifest.seen
@@ -56,7 +54,7 @@ class EventLog:
         return self.split.sizes[TEST] > 0
 
     def before_test(self) -> "EventLog":
-        """The log without its test events, and without the ids and features known only by them."""
+        """The log without its test events, or the ids and feature values that only they have."""
         snapshot = EventLog(self.folder / BEFORE_TEST if self.has_test else self.folder)
         snapshot._folder_owner = self._folder_owner
         return snapshot
@@ -70,7 +68,7 @@ class EventLog:
         return self._frame(ITEM)
 
     def dislikes(self) -> pd.DataFrame:
-        """USER and ITEM, as text, of each dislike that stands: the item was not taken again."""
+        """USER and ITEM, as text, of each active dislike: one with no later positive event."""
         codes = dict.fromkeys(ENTITY_FILES, pa.array([], pa.int32()))
         stored = self._open(DISLIKES_FILE).read() if self.profile.dislikes else pa.table(codes)
         return pa.table(
@@ -78,7 +76,7 @@ class EventLog:
         ).to_pandas()
 
     def in_catalogue(self) -> np.ndarray:
-        """For each of `item_ids`, whether lists may hold it: with an item table, if that has it."""
+        """For each of `item_ids`, whether it is in the item table. All true without a catalogue."""
         listed = np.ones(len(self._ids[ITEM]), bool)
         if self.profile.outside_catalogue:
             listed[self._open(OUTSIDE_FILE).read()[ITEM].to_numpy()] = False
@@ -125,7 +123,7 @@ class EventLog:
         return pa.table(decoded).to_pandas()
 
     def _frame(self, key: str) -> pd.DataFrame:
-        """Read in batches, as one array of all vectors may be past 32-bit offsets."""
+        """Read in batches, as a single array of all vectors could overflow 32-bit offsets."""
         with self._open(ENTITY_FILES[key]) as file:
             return pa.Table.from_batches(file.iter_batches(BATCH_ROWS)).to_pandas()
 

@@ -1,13 +1,13 @@
-"""What a log holds, in figures, and how that differs from an earlier log."""
+"""Summary statistics of a log, and their drift from an earlier log."""
 
 from pydantic import BaseModel
 
-# How far a count may move, as a factor, and a share, in points, before it is worth a look.
+# A change is notable above this factor for a count, and this difference for a share.
 _NOTABLE_FACTOR, _NOTABLE_SHARE = 1.5, 0.1
 
 
 class ColumnProfile(BaseModel):
-    """One feature, over users, items or (for context) events."""
+    """The statistics of one feature, over users, items or (for context) events."""
 
     type: str
     missing_share: float
@@ -19,7 +19,7 @@ class ColumnProfile(BaseModel):
 
 
 class Profile(BaseModel):
-    """The figures of one view of a log."""
+    """The statistics of one snapshot of a log."""
 
     rows: int
     """Rows read: the events plus all that was dropped."""
@@ -30,13 +30,13 @@ class Profile(BaseModel):
     last_time: int | None = None
     """Epoch seconds, where the log has timestamps."""
     repeat_share: float
-    """The share of events whose user had that item before, outlying users aside."""
+    """The share of events whose user had that item before, excluding outlier users."""
     visit_repeat_share: float | None = None
     """The same with repeats within a day taken as one event, where users have several visits."""
     dislikes: int = 0
-    """The pairs of a user and an item whose dislike stands."""
+    """The number of (user, item) pairs with an active dislike."""
     outside_catalogue: int = 0
-    """The items that the item table lacks, which are learnt from and never listed."""
+    """The items that the item table lacks, which are trained on but never recommended."""
     event_types: dict[str, int] = {}
     dropped: dict[str, int] = {}
     """Rows left out, by reason."""
@@ -53,7 +53,7 @@ class Profile(BaseModel):
 
 
 class Change(BaseModel):
-    """One figure of today's profile beside the earlier one."""
+    """One statistic in the current profile and in the earlier one."""
 
     name: str
     before: float
@@ -63,7 +63,7 @@ class Change(BaseModel):
 
 
 def drift(profile: Profile, earlier: Profile) -> list[Change]:
-    """The figures that differ from `earlier`, the notable ones first."""
+    """The statistics that differ from `earlier`, the notable ones first."""
     changes = []
     for name in ("events", "users", "items"):
         before, now = getattr(earlier, name), getattr(profile, name)

@@ -1,4 +1,4 @@
-"""Dividing the events into training, validation and test."""
+"""The train/validation/test split of a log."""
 
 from typing import Literal
 
@@ -9,7 +9,7 @@ Method = Literal["time", "last", "random", "none"]
 
 
 class Split(BaseModel):
-    """How a log was divided."""
+    """How a log was split."""
 
     method: Method
     days: float | None = None
@@ -20,7 +20,7 @@ class Split(BaseModel):
     whole_baskets: bool = False
     """With the method `last`, whether events that tie were held out together."""
     sessions: bool = False
-    """Whether the users are sessions: more arrive and go on to a second event than come back."""
+    """Whether the users are sessions: new users with a second event outnumber returning ones."""
     sizes: list[int] = [0, 0, 0]
     """The number of training, validation and test events."""
 

@@ -1,4 +1,4 @@
-"""The schema's column types, and how values are read as each."""
+"""The schema's column types, and how each parses its values."""
 
 from towerline.data.columns.types import (
     CATEGORIES,

@@ -1,4 +1,4 @@
-"""Python values, as spreadsheets, JSON and DataFrames hold them, gathered into Arrow tables."""
+"""Converting Python values from spreadsheets, JSON and DataFrames to Arrow."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -50,7 +50,7 @@ def table_of_frame(frame: pd.DataFrame) -> pa.Table:
 
 
 def flatten_structs(table: pa.Table) -> pa.Table:
-    """The fields of a record column `user` become columns such as `user.id`."""
+    """Flatten struct columns: the fields of `user` become columns such as `user.id`."""
     while any(pa.types.is_struct(kind) for kind in table.schema.types):
         table = table.flatten()
     return table

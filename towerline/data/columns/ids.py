@@ -1,4 +1,4 @@
-"""Deciding, on a whole id column, what each spelling stands for."""
+"""Normalizing an id column: null markers, rounded ids and float suffixes."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,26 +10,26 @@ from towerline.data.columns.values import strip_float_suffix
 # What R, pandas, spreadsheets and databases write for an empty cell.
 NULL_MARKERS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"]
 _NUMERAL = rf"^(-?\d+|{WHOLE_FLOAT})$"
-# What a spreadsheet makes of a long number. Many ids may lie behind one such spelling.
+# A long number as a spreadsheet rounds it. Many ids can round to the same value.
 ROUNDED = r"^-?\d([.,]\d+)?[eE]\+\d\d$"
 
 
 def normalize_ids(
-    written: pa.Array, rows: pa.Array, name: str, notes: list[str], *, by_file: bool = False
+    raw: pa.Array, rows: pa.Array, name: str, notes: list[str], *, by_file: bool = False
 ) -> pa.Array:
-    """The id behind each distinct spelling, or null for none. `rows` counts each spelling.
+    """The normalized id, or null, for each distinct `raw` id. `rows` has their row counts.
 
-    `by_file` says that the spellings with `.0` and those without never share a file.
+    `by_file` means that no file has ids both with and without `.0`.
     """
-    longest = pc.max(pc.binary_length(written)).as_py() or 0
+    longest = pc.max(pc.binary_length(raw)).as_py() or 0
     limits.check(longest, limits.ID_BYTES, f"length of an id in column '{name}'")
-    blank = pc.or_(pc.equal(written, ""), pc.utf8_is_space(written))
-    ids = pc.if_else(pc.or_(blank, pc.match_substring_regex(written, ROUNDED)), None, written)
+    blank = pc.or_(pc.equal(raw, ""), pc.utf8_is_space(raw))
+    ids = pc.if_else(pc.or_(blank, pc.match_substring_regex(raw, ROUNDED)), None, raw)
     marked = pc.is_in(ids, pa.array(NULL_MARKERS))
     others = pc.if_else(marked, None, ids)
     numerals = bool(pc.all(pc.match_substring_regex(others, _NUMERAL)).as_py())
     if pc.any(marked).as_py():
-        # Among names, "NA" may be one; not among numbers, nor when it dwarfs every other id.
+        # "NA" can be a real id, unless all others are numeric or it is far more frequent than any.
         busiest = pc.max(rows.filter(others.is_valid())).as_py() or 0
         empty = marked if numerals else pc.and_(marked, pc.greater(rows, 3 * busiest))
         if marks := sorted(ids.filter(empty).to_pylist()):

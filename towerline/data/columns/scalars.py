@@ -1,6 +1,6 @@
-"""Reading one id or category of a request by the rules that ingest applies to a column.
+"""Parsing one id or category of a request by the rules that ingest applies to a column.
 
-`values.py` and `ids.py` take their rules from here.
+`values.py` and `ids.py` share its constants.
 """
 
 import numbers
@@ -26,10 +26,10 @@ _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
 
 
 def read_id(value: object, known: Container[str] = ()) -> str:
-    """An id as the log holds it: `14911`, `14911.0`, `"14911.0"` and `" 14911 "` are one.
+    """Normalize an id: `14911`, `14911.0`, `"14911.0"` and `" 14911 "` are the same.
 
-    A log keeps `7.0` where it stands beside `7`, and spaces that a Parquet file had, so a spelling
-    among the `known` ids is taken as it is.
+    A value among the `known` ids is unchanged, because a log keeps `7.0` if it also has `7`, and
+    keeps the spaces in a Parquet file's ids.
     """
     if isinstance(value, float | np.floating):
         limit = exact_below(np.asarray(value).nbytes * 8)
@@ -48,19 +48,19 @@ def read_id(value: object, known: Container[str] = ()) -> str:
 
 
 def read_category(value: object) -> str | None:
-    """A category as the log holds it, or None for an empty one. `True` and `"TRUE"` are `true`."""
+    """Normalize a category; None if it is empty. `True` and `"TRUE"` become `true`."""
     written = bytes_text(value) if isinstance(value, bytes) else cell_text(value) or ""
     text = unicodedata.normalize("NFC", written.strip()[: limits.TEXT_CHARACTERS])
     return text.lower() if text.lower() in TRUTH_VALUES else _without_suffix(text) or None
 
 
 def exact_below(bits: int) -> float:
-    """The size from which a float of this width may not hold the whole number that was meant."""
+    """The magnitude below which a float of this width represents every integer exactly."""
     return 2.0 ** (24 if bits < 64 else 53)
 
 
 def bytes_text(value: bytes) -> str:
-    """Bytes as the text that they hold or, as for a binary UUID, in hex. Each is judged alone."""
+    """Decode bytes as UTF-8 or, if they are not text (such as a binary UUID), as hex."""
     text = value.decode(errors="replace")
     return value.hex() if "\ufffd" in text or _CONTROL.search(text) else text
 

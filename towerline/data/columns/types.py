@@ -15,7 +15,7 @@ from towerline.numerals import decimal_mark, read_numbers
 
 @dataclass(frozen=True, eq=False)
 class ColumnType:
-    """What ingest, the encoders and the filters need to know of a type."""
+    """A column type's parser and Arrow type, shared by ingest, the encoders and the filters."""
 
     name: Any
     """The type's name in a schema file."""
@@ -23,11 +23,11 @@ class ColumnType:
     parser: Callable[[pa.Array, str], pa.Array]
 
     def stage(self, cells: pa.Array, column: str) -> pa.Array:
-        """A chunk in this type. Numbers stay text: only the whole column shows its decimal mark."""
+        """Parse one chunk. Numbers stay text, as the decimal mark is detected per column."""
         return self.parser(values.flat(cells), column)
 
     def finish(self, staged: pa.Array, column: str) -> pa.Array:
-        """A whole staged column, in `arrow_type`."""
+        """Convert a whole staged column to `arrow_type`."""
         if self is not NUMBER:
             return staged
         return read_numbers(staged, decimal_mark(staged, column, "the schema's decimal"))

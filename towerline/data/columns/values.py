@@ -1,4 +1,4 @@
-"""Turning a column, as it was read, into its schema type."""
+"""The vectorized parsers of the column types."""
 
 import ast
 import json
@@ -25,6 +25,7 @@ _NUMPY_ENTRY = re.compile(rf"{_QUOTED.pattern}|\S+")
 
 
 def flat(column: pa.Array) -> pa.Array:
+    """The column as one contiguous array, without dictionary encoding."""
     if isinstance(column, pa.ChunkedArray):
         if column.num_chunks > 1 and column.nbytes > _LARGE_BYTES:
             column = column.cast(LARGE_TYPES.get(column.type, column.type))
@@ -46,7 +47,7 @@ def as_text(column: pa.Array) -> pa.Array:
 
 
 def id_text(column: pa.Array, name: str) -> pa.Array:
-    """Ids as text. A float that may have lost digits is written as a spreadsheet would round it."""
+    """Ids as text. A float that may have lost digits gets exponent form, to match `ROUNDED`."""
     column = flat(column)
     if not pa.types.is_floating(column.type):
         return as_text(column)
@@ -64,10 +65,10 @@ def id_text(column: pa.Array, name: str) -> pa.Array:
 
 
 def read_text(column: pa.Array, name: str) -> pa.Array:
-    return _tidy(as_text(column))
+    return _normalize_text(as_text(column))
 
 
-def _tidy(text: pa.Array) -> pa.Array:
+def _normalize_text(text: pa.Array) -> pa.Array:
     text = pc.utf8_trim_whitespace(text)
     if (pc.max(pc.binary_length(text)).as_py() or 0) > limits.TEXT_CHARACTERS:
         text = pc.utf8_slice_codeunits(text, 0, limits.TEXT_CHARACTERS)
@@ -79,8 +80,8 @@ def _tidy(text: pa.Array) -> pa.Array:
 
 
 def read_labels(column: pa.Array, name: str) -> pa.Array:
-    """Category values, as `read_category` reads each."""
-    text = _tidy(as_text(column))
+    """The vectorized `read_category`."""
+    text = _normalize_text(as_text(column))
     if pc.any(pc.ends_with(text, ".0")).as_py():
         text = pc.if_else(
             pc.match_substring_regex(text, f"^{WHOLE_FLOAT}$"), strip_float_suffix(text), text
@@ -109,18 +110,18 @@ def read_label_lists(column: pa.Array, name: str) -> pa.Array:
     column = pc.list_slice(column, 0, limits.LIST_ENTRIES, return_fixed_size_list=False)
     labels = read_labels(pc.list_flatten(column), name)
     rows = pc.list_parent_indices(column).filter(labels.is_valid()).to_numpy()
-    return gathered(labels.drop_null(), np.bincount(rows, minlength=len(column)))
+    return list_array(labels.drop_null(), np.bincount(rows, minlength=len(column)))
 
 
 def _entries(text: str | None) -> list[str | None]:
-    """The entries of a list in brackets, or of one with bars."""
-    if text and text.startswith("[") and isinstance(entries := parsed(text), list | tuple):
+    """The entries of a list written in brackets or separated by `|`."""
+    if text and text.startswith("[") and isinstance(entries := parse_literal(text), list | tuple):
         return [cell_text(entry) for entry in entries]
     return [*text.split("|")] if text else []
 
 
-def parsed(text: str) -> Any:
-    """A list or record written as JSON, or as Python or NumPy prints it. None if it is neither."""
+def parse_literal(text: str) -> Any:
+    """Parse a list or record in JSON, Python or NumPy notation. None if that fails."""
     with suppress(ValueError, RecursionError):
         return json.loads(text)
     # NumPy prints no commas between entries.
@@ -133,7 +134,7 @@ def parsed(text: str) -> Any:
     return None
 
 
-def gathered(entries: pa.Array, lengths: np.ndarray, absent: pa.Array | None = None) -> pa.Array:
+def list_array(entries: pa.Array, lengths: np.ndarray, absent: pa.Array | None = None) -> pa.Array:
     offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
     return pa.ListArray.from_arrays(offsets, entries, mask=absent)
 
@@ -158,4 +159,4 @@ def read_vectors(column: pa.Array, name: str) -> pa.Array:
     rows = np.repeat(np.arange(len(column)), lengths)
     whole = lengths > 0
     whole[rows[~np.isfinite(numbers)]] = False
-    return gathered(pa.array(numbers[whole[rows]]), lengths * whole, pa.array(~whole))
+    return list_array(pa.array(numbers[whole[rows]]), lengths * whole, pa.array(~whole))

@@ -1,7 +1,7 @@
-"""Proposing a schema from the files themselves."""
+"""Schema inference, for `towerline init`."""
 
-from towerline.data.inference.features import Choice
+from towerline.data.inference.features import ColumnChoice
 from towerline.data.inference.proposal import Proposal, infer_schema
 from towerline.data.inference.roles import Roles
 
-__all__ = ["Choice", "Proposal", "Roles", "infer_schema"]
+__all__ = ["ColumnChoice", "Proposal", "Roles", "infer_schema"]

@@ -1,12 +1,12 @@
-"""How far one column of a sample settles another."""
+"""Measuring functional dependencies between the columns of a sample."""
 
 import pandas as pd
 
 
-def neighbours(rows: pd.DataFrame, key: str, name: str) -> pd.DataFrame:
+def row_pairs(rows: pd.DataFrame, key: str, name: str) -> pd.DataFrame:
     """Random pairs of rows that share `key`, with their values of `name` as `one` and `other`.
 
-    Each row is in at most two pairs, which keeps one busy key from deciding alone.
+    Each row is in at most two pairs, so that a frequent key does not dominate.
     """
     rows = rows[[key, name]].dropna().sample(frac=1, random_state=0)
     pairs = {"key": rows[key], "one": rows[name], "other": rows.groupby(key)[name].shift()}
@@ -14,11 +14,11 @@ def neighbours(rows: pd.DataFrame, key: str, name: str) -> pd.DataFrame:
 
 
 def agreement(rows: pd.DataFrame, key: str, name: str, *, by_key: bool = False) -> float | None:
-    """How much more often rows of one `key` agree on `name` than any two: 1 always, 0 by chance.
+    """Chance-corrected agreement on `name` between rows that share `key`: 1 always, 0 chance.
 
-    None where the rows cannot tell. With `by_key`, a rare key counts as much as a common one.
+    None if it is undefined. With `by_key`, all keys have equal weight.
     """
-    pairs = neighbours(rows, key, name)
+    pairs = row_pairs(rows, key, name)
     chance = (rows[name].value_counts(normalize=True) ** 2).sum()
     if pairs.empty or chance > 0.999:
         return None
@@ -33,7 +33,7 @@ def determines(rows: pd.DataFrame, key: str, name: str) -> bool:
     return bool(len(values)) and (values == 1).mean() >= 0.98
 
 
-def fixed_by(rows: pd.DataFrame, key: str, name: str) -> bool:
-    """Whether ids with several rows, of which there must be some, never change this column."""
+def constant_per(rows: pd.DataFrame, key: str, name: str) -> bool:
+    """Whether `name` is constant for every `key`, given at least 20 keys with several rows."""
     groups = rows.groupby(key)[name]
     return (groups.count() > 1).sum() >= 20 and groups.nunique().max() == 1

@@ -1,4 +1,4 @@
-"""The id and the features of a user or item table."""
+"""Inferring the id column and the features of a user or item table."""
 
 from dataclasses import replace
 
@@ -6,20 +6,20 @@ import pandas as pd
 import pyarrow as pa
 
 from towerline.data.columns import CATEGORIES, CATEGORY
-from towerline.data.inference.features import Choice, feature, left_out
+from towerline.data.inference.features import ColumnChoice, feature, left_out
 from towerline.data.sources import Source
 from towerline.data.sources.key_values import KEY, SINCE, VALUE, key_value_columns
 from towerline.errors import TowerlineError
 from towerline.names import match_columns
 
-# From here on, ids repeat by design and not by accident.
+# From this many rows per id on, a table is in long format and does not just have duplicates.
 _ROWS_PER_ID = 1.5
 _MOST_PROPERTIES, _LEAST_COVERAGE = 20, 0.05
 
 
 def from_table(
     table: pd.DataFrame, source: Source, side: str, ids: pd.Series
-) -> tuple[str, list[Choice]]:
+) -> tuple[str, list[ColumnChoice]]:
     """The table's id column, and a choice for each of its other columns."""
     key = _key_of(table, source, ids)
     others = [name for name in table.columns if name not in (key, ids.name)]
@@ -38,8 +38,8 @@ def _values_per_id(table: pd.DataFrame, key: str, name: str) -> float:
     return table.dropna(subset=name).groupby(key)[name].nunique().mean()
 
 
-def _properties(table: pd.DataFrame, key: str, side: str) -> list[Choice]:
-    """A choice for each property of a table that has a row for each id and property."""
+def _properties(table: pd.DataFrame, key: str, side: str) -> list[ColumnChoice]:
+    """A choice for each property of a key/value table."""
     columns = key_value_columns(pa.Table.from_pandas(table, preserve_index=False))
     if not columns:
         return []
@@ -57,7 +57,7 @@ def _properties(table: pd.DataFrame, key: str, side: str) -> list[Choice]:
     choices = []
     for name in common:
         own = rows[rows[KEY] == name]
-        # Values of one id and one time stand side by side; those of different times replace.
+        # Values with the same id and time form a list. Later values replace earlier ones.
         moment = ["entity", SINCE] if SINCE in columns else ["entity"]
         values = own.drop_duplicates([*moment, VALUE])
         choice = feature(values[VALUE].rename(name), side, f"a property in the {side} table")

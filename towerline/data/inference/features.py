@@ -1,4 +1,4 @@
-"""What becomes of each column that has no role: a feature, context, or nothing."""
+"""Classifying each column without a role as a user or item feature, context, or unused."""
 
 from dataclasses import dataclass
 
@@ -20,8 +20,8 @@ _UUID = r"(?i)[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
 
 
 @dataclass(frozen=True)
-class Choice:
-    """What became of one column. `place` is a key of the schema, or LEFT_OUT."""
+class ColumnChoice:
+    """The proposed use of one column. `place` is a key of the schema, or LEFT_OUT."""
 
     column: str
     place: str
@@ -34,11 +34,11 @@ class Choice:
         return self.column_type.name if self.column_type else None
 
 
-def left_out(name: str, reason: str) -> Choice:
-    return Choice(name, LEFT_OUT, None, reason)
+def left_out(name: str, reason: str) -> ColumnChoice:
+    return ColumnChoice(name, LEFT_OUT, None, reason)
 
 
-def feature(column: pd.Series, place: str, why: str) -> Choice:
+def feature(column: pd.Series, place: str, why: str) -> ColumnChoice:
     """`column` has a row for each user, item or event, as `place` says."""
     name = str(column.name)
     if place != "item" and _is_personal(name):
@@ -46,7 +46,7 @@ def feature(column: pd.Series, place: str, why: str) -> Choice:
     if column.nunique() > 1 and holds_times(column):
         return left_out(name, "a date, and not that of the event")
     kind, reason = _type_of(column)
-    return Choice(name, place, kind, f"{why}; {reason}") if kind else left_out(name, reason)
+    return ColumnChoice(name, place, kind, f"{why}; {reason}") if kind else left_out(name, reason)
 
 
 def _is_personal(name: str) -> bool:
@@ -61,16 +61,16 @@ def _type_of(column: pd.Series) -> tuple[ColumnType | None, str]:
     if kind is CATEGORY and names.stated_type(name) == "token_seq":
         return TEXT, "several tokens, as its header says"
     if kind in (NUMBER, CATEGORY, None) and column.nunique() > 1:
-        return _numbers_among_words(column) or (kind, reason)
+        return _mixed_column_type(column) or (kind, reason)
     return kind, reason
 
 
-def _numbers_among_words(column: pd.Series) -> tuple[ColumnType, str] | None:
-    """The type of a column that mixes the two. As a number, it would lose its words."""
+def _mixed_column_type(column: pd.Series) -> tuple[ColumnType, str] | None:
+    """The type of a column with both numbers and words. As NUMBER, its words become missing."""
     counts = column.value_counts()[:5_000]
     text = counts.index.to_series()
     numbers = as_numbers(text).notna() & text.str.contains(r"\d")
-    # `2XL` beside `2` is a size of its own, while the `kg` of `2 kg` and `3 kg` is a unit.
+    # `2XL` among `2` and `3` is a distinct size, but the `kg` of `2 kg` and `3 kg` is a unit.
     if numbers.sum() <= _MOST_GRADES:
         unit = text[numbers].str.extract(r"([^\W\d]*)$")[0]
         numbers &= unit.reindex(text.index) == (unit.mode().iloc[0] if len(unit) else "")
@@ -80,7 +80,7 @@ def _numbers_among_words(column: pd.Series) -> tuple[ColumnType, str] | None:
         return None
     words = others[~others.str.fullmatch(_NO_VALUE)]
     measured = numbers.sum() > _MOST_GRADES or names.mentions(str(column.name), names.AMOUNT)
-    # A rare word is a slip, while `5+` is a grade however rare it is.
+    # A rare word is a data error, but a value such as `5+` is a level however rare it is.
     most = 0.5 if measured else 0 if words.str.contains(r"\d").any() else 0.02
     if words.empty or (len(words) <= 3 and counts[words].sum() < most * counts.sum()):
         return NUMBER, f"numbers, with {others.iloc[0]!r} read as missing"
@@ -89,56 +89,58 @@ def _numbers_among_words(column: pd.Series) -> tuple[ColumnType, str] | None:
     return None
 
 
-def from_events(log: SampledLog, name: str) -> Choice:
-    """Whether a column of the events describes the user, the item, the moment or the outcome."""
+def from_events(log: SampledLog, name: str) -> ColumnChoice:
+    """Classify an events column as a user feature, an item feature, context or an outcome."""
     column = log.rows[name]
     if names.is_only(name, names.OUTCOME, names.QUALIFIERS):
         return left_out(name, _OUTCOME)
-    numbered = names.is_only(name, names.OCCASION, names.IDENTIFIER | names.USER | {"token"})
+    numbered = names.is_only(name, names.TRANSACTION, names.IDENTIFIER | names.USER | {"token"})
     if numbered or names.words(name) == ("id",):
         return left_out(name, "it numbers a visit or an order")
     side = _side(log, name)
     if side == "item":
-        return feature(_one_each(log, side, name), side, "it stays the same for each item")
-    is_setting = names.mentions(name, names.vocabulary("channel"))
+        return feature(_one_per_entity(log, side, name), side, "it stays the same for each item")
+    is_setting = names.mentions(name, names.keywords("channel"))
     if names.mentions(name, names.OUTCOME) and not (is_setting or (side and _is_trait(name))):
         return left_out(name, _OUTCOME)
     if side:
-        choice = feature(_one_each(log, side, name), side, "it stays the same for each user")
+        choice = feature(_one_per_entity(log, side, name), side, "it stays the same for each user")
     else:
         choice = feature(column, "context", "it changes from event to event")
-    return _objection(log, choice) or choice if choice.column_type else choice
+    return _exclusion(log, choice) or choice if choice.column_type else choice
 
 
 def _side(log: SampledLog, name: str) -> str | None:
     if names.is_only(name, names.ITEM_TRAIT - {"name"}, names.ITEM | {"unit", "line", "name"}):
-        # A price or a title is the item's, unless the rows clearly say otherwise.
-        steadiness = log.steadiness(name, "item")
-        if steadiness is None or steadiness > 0.2:
+        # A price or title is an item feature, unless it clearly varies within items.
+        constancy = log.constancy(name, "item")
+        if constancy is None or constancy > 0.2:
             return "item"
     return log.owner(name)
 
 
 def _is_trait(name: str) -> bool:
-    """A `marital_status` describes people, while an `order_total` is steady if users order once."""
-    return names.mentions(name, names.vocabulary("status score")) and not names.mentions(
-        name, names.PURCHASE | names.vocabulary("financial payment fulfillment delivery review")
+    """Whether it names an attribute (`marital_status`), not an outcome (`order_status`)."""
+    return names.mentions(name, names.keywords("status score")) and not names.mentions(
+        name, names.PURCHASE | names.keywords("financial payment fulfillment delivery review")
     )
 
 
-def _one_each(log: SampledLog, side: str, name: str) -> pd.Series:
+def _one_per_entity(log: SampledLog, side: str, name: str) -> pd.Series:
     return log.rows.dropna(subset=name).drop_duplicates(log.roles[side])[name]
 
 
-def _objection(log: SampledLog, choice: Choice) -> Choice | None:
-    """Why a column must not reach the query, whether as context or as a feature of the user."""
+def _exclusion(log: SampledLog, choice: ColumnChoice) -> ColumnChoice | None:
+    """Exclude a context or user column that leaks the target or will not generalize."""
     name, is_context = choice.column, choice.place == "context"
     column = log.rows[name].dropna()
     if choice.column_type is CATEGORY:
         several = column.nunique() >= 5
-        if column[:100].str.fullmatch(_UUID).all() or (several and log.reveals(name, "user") > 0.9):
+        if column[:100].str.fullmatch(_UUID).all() or (
+            several and log.predicts(name, "user") > 0.9
+        ):
             return left_out(name, "each value belongs to one user, as a session's or an order's id")
-        if log.reveals(name, "item") > 0.3:
+        if log.predicts(name, "item") > 0.3:
             return left_out(name, "it gives the item away, and is unknown when recommending")
     if not is_context:
         return None

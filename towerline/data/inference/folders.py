@@ -16,7 +16,7 @@ Headers = Mapping[Path, list[str]]
 
 
 def read_headers(source: Source) -> Headers:
-    """The columns of files spread over a folder. Nothing where there are not several files."""
+    """The headers of evenly spaced files. Empty unless there are several files."""
     count, headers = len(source.files), {}
     for number in np.unique(np.linspace(0, count - 1, _FILES).round()) if count > 1 else ():
         if chunk := next(source.file_chunks(int(number), {}), None):

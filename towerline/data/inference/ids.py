@@ -1,7 +1,7 @@
-"""Finding the columns that name the user and the item.
+"""Detecting the user id and item id columns.
 
-Names sort the columns into tiers, and the first tier that is filled well enough is taken. Within a
-tier, the values decide.
+Columns are ranked in tiers by name, and the first tier with enough non-null values is used. Within
+a tier, the values decide.
 """
 
 from collections.abc import Collection
@@ -9,16 +9,16 @@ from collections.abc import Collection
 import pandas as pd
 
 from towerline.data.inference import names
-from towerline.data.inference.dependencies import determines, fixed_by
+from towerline.data.inference.dependencies import constant_per, determines
 from towerline.names import match_columns
 
 # The columns that may have a role, and the reason to give if there is just one.
 Candidates = tuple[list[str], str]
 
 _AROUND_ID = names.IDENTIFIER | names.ID_QUALIFIERS
-_NEITHER = names.OCCASION | names.CODE | names.SETTING | names.EVENT | names.TIME | names.OUTCOME
-_NAME, _EMAIL = names.vocabulary("name title"), names.vocabulary("email mail")
-_NOBODY = ("0", "0.0", "-1", "-1.0", "guest", "anonymous", "unknown", "undefined", "-")
+_NEITHER = names.TRANSACTION | names.CODE | names.SETTING | names.EVENT | names.TIME | names.OUTCOME
+_NAME, _EMAIL = names.keywords("name title"), names.keywords("email mail")
+_PLACEHOLDERS = ("0", "0.0", "-1", "-1.0", "guest", "anonymous", "unknown", "undefined", "-")
 _FEW = 20
 
 
@@ -46,7 +46,7 @@ def item_candidates(
     rows: pd.DataFrame, free: list[str], table: pd.DataFrame, user: str | None
 ) -> Candidates:
     named = _named(free, names.ITEM, _AROUND_ID)
-    unknown = [n for n in _unknown_ids(rows, free) if not (user and fixed_by(rows, user, n))]
+    unknown = [n for n in _unknown_ids(rows, free) if not (user and constant_per(rows, user, n))]
     tiers = [
         # `product_id` beats `product`, which is usually the title.
         (_ids(named), "its name"),
@@ -57,11 +57,11 @@ def item_candidates(
         (_ids(_named(free, names.MAYBE_ITEM, _AROUND_ID | names.ITEM)), "its name"),
         (_named(free, names.MAYBE_ITEM, _NAME), "its name"),
         (unknown, "the only other column of ids"),
-        (_named(free, names.vocabulary("title"), _NAME), "a title, and there is no item id"),
+        (_named(free, names.keywords("title"), _NAME), "a title, and there is no item id"),
     ]
     fullest = max((_filled(rows[name]) for tier, _ in tiers for name in tier), default=0)
     found, reason = _best_tier(rows, tiers, table.columns, least_filled=0.8 * fullest)
-    # A product is recommended, not each of its sizes, nor a line of an order.
+    # Prefer the coarsest id: the product, not its variants or order lines.
     for name in found:
         others = [other for other in found if other != name]
         if others and rows[name].nunique() > 1 and all(determines(rows, o, name) for o in others):
@@ -70,20 +70,20 @@ def item_candidates(
 
 
 def user_by_elimination(rows: pd.DataFrame, free: list[str], item: str) -> Candidates:
-    """Ids of an unknown kind. Beside an order number they are too often a clerk's or a depot's."""
+    """Unrecognized id columns. None if there is an order id: they are then often staff ids."""
     if _named(free, names.PURCHASE, names.IDENTIFIER):
         return [], ""
     unknown = [n for n in _unknown_ids(rows, free) if not names.mentions(n, names.MAYBE_ITEM)]
-    return [n for n in unknown if not fixed_by(rows, item, n)], "the only other column of ids"
+    return [n for n in unknown if not constant_per(rows, item, n)], "the only other column of ids"
 
 
 def placeholder(ids: pd.Series) -> str | None:
-    """The value that stands for no id, such as the customer 0 of every guest."""
+    """The placeholder for a missing id, such as customer 0 for all guests."""
     counts = ids.value_counts()
     if "(not set)" in counts:
         return "(not set)"
     dwarfs = len(counts) >= _FEW and counts.iloc[0] > max(3 * counts.iloc[1], len(ids) / 20)
-    return counts.index[0] if dwarfs and counts.index[0].lower() in _NOBODY else None
+    return counts.index[0] if dwarfs and counts.index[0].lower() in _PLACEHOLDERS else None
 
 
 def _filled(ids: pd.Series) -> float:
@@ -93,7 +93,7 @@ def _filled(ids: pd.Series) -> float:
 def _best_tier(
     rows: pd.DataFrame, tiers: list[Candidates], in_table: Collection[str], least_filled: float
 ) -> Candidates:
-    """Candidates, fullest first. One that the side's own table has too beats its fellows."""
+    """The first usable tier, fullest column first. Columns in the entity table are preferred."""
     filled = {name: _filled(rows[name]) for tier, _ in tiers for name in tier}
     for least in (least_filled, 0):
         for tier, reason in tiers:
@@ -105,8 +105,8 @@ def _best_tier(
     return [], ""
 
 
-def _named(free: list[str], subject: names.Vocabulary, beside: names.Vocabulary) -> list[str]:
-    return [name for name in free if names.is_only(name, subject, beside)]
+def _named(free: list[str], subject: names.Keywords, qualifiers: names.Keywords) -> list[str]:
+    return [name for name in free if names.is_only(name, subject, qualifiers)]
 
 
 def is_id(name: str) -> bool:
@@ -125,13 +125,11 @@ def _keys_of(table: pd.DataFrame, free: list[str]) -> list[str]:
         for name in sorted(shared, key=shared.__getitem__)
         if table.iloc[:, shared[name]].nunique() > 0.95 * len(table)
         and names.words(name) != ("id",)
-        and not names.mentions(name, names.OCCASION | names.TIME)
+        and not names.mentions(name, names.TRANSACTION | names.TIME)
     ][:1]
 
 
-def _qualified_ids(
-    free: list[str], subject: names.Vocabulary, other: names.Vocabulary
-) -> list[str]:
+def _qualified_ids(free: list[str], subject: names.Keywords, other: names.Keywords) -> list[str]:
     """Names such as `crm_customer_id`, but not `customer_group_id` or `num_items`."""
     found = []
     for name in free:
@@ -143,7 +141,7 @@ def _qualified_ids(
 
 
 def _no_flags(rows: pd.DataFrame, columns: list[str]) -> list[str]:
-    """`member` may hold yes and no, and `client` the kind of app."""
+    """Drop columns with very few values: `member` may be yes or no, and `client` an app type."""
     return [n for n in columns if not (2 <= rows[n].nunique() <= 4 and len(rows) > 10 * _FEW)]
 
 

@@ -5,9 +5,9 @@ from typing import Literal
 
 from towerline.data.inference import names
 
-Verdict = Literal["ignore", "dislike"]
+ConditionKey = Literal["ignore", "dislike"]
 
-_AGAINST = re.compile(
+_NEGATIVE = re.compile(
     r"\b(dislike[ds]?|hated?|thumbs? ?down|down ?vot\w+|vot\w+ down|hid(e|den)|negative"
     r"|not (interested|recommend\w*|for me|like\w*)|uninterested"
     r"|return(s|ed)?|refund(s|ed)?|chargeback|credit (note|memo))\b"
@@ -19,12 +19,12 @@ _NO_INTEREST = re.compile(
     r"|un(like|dislike|follow|sub|fav|save|click)\w*|(no|not|non) ?click\w*"
     r"|view (item list|promotion)|list viewed)\b"
 )
-# A part refunded, a return refused or a visitor who returns says nothing against the item.
-_NOT_AGAINST = re.compile(
+# Partial refunds, refused returns and returning visitors are not negative feedback.
+_NOT_NEGATIVE = re.compile(
     r"\b(partial\w*|partly|(no|not|non) (return|refund|cancel)\w*|policy"
     r"|return (visit\w*|user|customer|to))\b"
 )
-_FOR = re.compile(
+_POSITIVE = re.compile(
     r"\b(view\w*|pv|click\w*|play\w*|watch\w*|listen\w*|read|detail|sale|sold|complete\w*|success\w*"
     r"|delivered|shipped|positive|love\w*|up|upvote\w*|good|recommended)\b|👍"
 )
@@ -42,22 +42,24 @@ def _text(label: str) -> str:
     return " ".join(names.words(label)) or label
 
 
-def verdict(label: str) -> Verdict | None:
-    """Whether a row with this label says nothing, or speaks against its item."""
+def schema_key(label: str) -> ConditionKey | None:
+    """Whether rows with this label belong under `ignore`, under `dislike`, or neither."""
     text = _text(label)
-    if _NOT_AGAINST.search(text):
+    if _NOT_NEGATIVE.search(text):
         return None
-    # "Remove dislike" and "return rejected" take back what their other word says.
+    # Checked first, because "remove dislike" and "return rejected" negate their other word.
     if _NO_INTEREST.search(text):
         return "ignore"
-    return "dislike" if _AGAINST.search(text) else None
+    return "dislike" if _NEGATIVE.search(text) else None
 
 
 def shows_interest(label: str) -> bool:
-    return not verdict(label) and (usual_weight(label) > 1 or bool(_FOR.search(_text(label))))
+    return not schema_key(label) and (
+        default_weight(label) > 1 or bool(_POSITIVE.search(_text(label)))
+    )
 
 
-def usual_weight(event_type: str) -> int:
+def default_weight(event_type: str) -> int:
     for weight, stems in _WEIGHTS:
         if any(word.startswith(tuple(stems.split())) for word in names.words(event_type)):
             return weight

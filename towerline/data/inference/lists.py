@@ -1,4 +1,4 @@
-"""Finding the column that lists a row's items, and opening it as ingest does."""
+"""Detecting a column with lists of items, and exploding it as ingest does."""
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,7 @@ def item_list(rows: pd.DataFrame, stated: str | None, items: pd.DataFrame) -> st
         return next((name for name in lists if columns.index(name) == position), None)
     trial = rows.iloc[:: len(rows) // _TRIAL_ROWS + 1]
     for name in lists:
-        events = _opened(trial, name)
+        events = _exploded(trial, name)
         found, _ = item_candidates(events, list(events.columns), items, None)
         if found and all(column == name or column not in columns for column in found):
             return name
@@ -31,13 +31,13 @@ def item_list(rows: pd.DataFrame, stated: str | None, items: pd.DataFrame) -> st
 
 
 def as_events(rows: pd.DataFrame, name: str) -> pd.DataFrame:
-    """A row for each entry of the lists in `name`, of as many rows as keep the sample small."""
+    """Explode the lists in `name`, subsampling rows to keep the result small."""
     trial = rows.iloc[:: len(rows) // _TRIAL_ROWS + 1]
-    expected = len(_opened(trial, name)) * len(rows) // len(trial)
-    return _opened(rows.iloc[:: expected // _MOST_EVENTS + 1], name)
+    expected = len(_exploded(trial, name)) * len(rows) // len(trial)
+    return _exploded(rows.iloc[:: expected // _MOST_EVENTS + 1], name)
 
 
-def _opened(rows: pd.DataFrame, name: str) -> pd.DataFrame:
+def _exploded(rows: pd.DataFrame, name: str) -> pd.DataFrame:
     table = pa.table({n: pa.array(rows[n], pa.string(), from_pandas=True) for n in rows.columns})
     chunk = Chunk(table, np.zeros(len(table), np.int32), False)
     events = explode_items(chunk, name, table.column_names, ()).table.to_pandas()

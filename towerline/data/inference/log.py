@@ -9,7 +9,7 @@ from towerline.data.inference.dependencies import agreement
 from towerline.data.inference.suggestions import numbers_of
 
 # Prices and titles change now and then, so an item's columns need not be quite constant.
-_STEADY = {"user": 0.9, "item": 0.6}
+_MIN_CONSTANCY = {"user": 0.9, "item": 0.6}
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class SampledLog:
         """One row for each user and item, as repeats of a pair agree on nearly everything."""
         return self.rows.drop_duplicates([self.roles["user"], self.roles["item"]])
 
-    def steadiness(self, name: str, side: str) -> float | None:
-        """How far the column stays the same for each user or item, as `agreement` measures it."""
+    def constancy(self, name: str, side: str) -> float | None:
+        """How constant the column is per user or per item, measured by `agreement`."""
         key, time = self.roles[side], self.roles.get("timestamp") or self.roles.get("order")
         ids = [self.roles["user"], self.roles["item"]]
         needed = list(dict.fromkeys([*ids, name, time or name]))
@@ -37,18 +37,18 @@ class SampledLog:
 
     def owner(self, name: str) -> str | None:
         """The side, "user" or "item", for which the column stays the same."""
-        steadiness = {side: self.steadiness(name, side) or 0 for side in _STEADY}
-        side = max(steadiness, key=steadiness.__getitem__)
-        return side if steadiness[side] >= _STEADY[side] else None
+        constancy = {side: self.constancy(name, side) or 0 for side in _MIN_CONSTANCY}
+        side = max(constancy, key=constancy.__getitem__)
+        return side if constancy[side] >= _MIN_CONSTANCY[side] else None
 
-    def reveals(self, name: str, side: str) -> float:
-        """How far a value of the column names one user or one item."""
+    def predicts(self, name: str, side: str) -> float:
+        """How well the column's value predicts the user or the item."""
         other = self.roles["item" if side == "user" else "user"]
         rows = self.rows[[name, other, self.roles[side]]].drop_duplicates([name, other])
         return agreement(rows, name, self.roles[side], by_key=True) or 0
 
     def is_period(self, name: str) -> bool:
-        """Whether each value has a stretch of time to itself, as a week's or a batch's does."""
+        """Whether each value covers its own contiguous time range, as a week number does."""
         if not (clock := self.roles.get("timestamp") or self.roles.get("order")):
             return False
         rows = self.rows[[clock, name]].dropna().drop_duplicates()

@@ -1,4 +1,4 @@
-"""Negative quantities and amounts, which are returns."""
+"""Detecting returns recorded as negative quantities or amounts."""
 
 from dataclasses import replace
 
@@ -8,16 +8,16 @@ from towerline.conditions import Condition
 from towerline.data.inference import names
 from towerline.data.inference.log import SampledLog
 from towerline.data.inference.sample import numbers_in
-from towerline.data.inference.scan import Survey
-from towerline.data.inference.suggestions import Finding, as_numbers, numbers_of, one_of
+from towerline.data.inference.scan import ColumnScan
+from towerline.data.inference.suggestions import Suggestion, as_numbers, numbers_of, one_of
 
 _NEGATIVE = "<0"
-_BESIDE = names.QUALIFIERS | names.PURCHASE | names.vocabulary("net gross ordered sold purchased")
+_QUALIFIERS = names.QUALIFIERS | names.PURCHASE | names.keywords("net gross ordered sold purchased")
 
 
 def return_column(log: SampledLog, free: list[str]) -> str | None:
-    """The one column whose sign would mark a return. A quantity beats an amount."""
-    named = (name for name in free if names.is_only(name, names.QUANTITY, _BESIDE))
+    """The column whose sign marks a return. A quantity is preferred to an amount."""
+    named = (name for name in free if names.is_only(name, names.QUANTITY, _QUALIFIERS))
     mirrored = (name for name in free if _mirrors_purchases(name, log))
     paid = (name for name in free if _is_refunded_amount(name, log))
     numeric = (name for name in named if len(numbers_in(log.rows[name])))
@@ -43,50 +43,52 @@ def _mirrors_purchases(name: str, log: SampledLog) -> bool:
 
 
 def _is_refunded_amount(name: str, log: SampledLog) -> bool:
-    """Unlike discounts and fees, refunds are for items that others pay for."""
-    if not names.is_only(name, names.AMOUNT, _BESIDE | {"unit", "value"}):
+    """Whether negative amounts are refunds: unlike discounts, their items also have sales."""
+    if not names.is_only(name, names.AMOUNT, _QUALIFIERS | {"unit", "value"}):
         return False
     amounts, items = numbers_of(log.rows[name]), log.rows[log.roles["item"]]
     return items[amounts < 0].isin(items[amounts > 0]).mean() > 0.5
 
 
-def negative_values(name: str, log: SampledLog, survey: Survey) -> list[Finding]:
-    if not (as_numbers(survey.values(name)) < 0).any():
+def negative_values(name: str, log: SampledLog, scan: ColumnScan) -> list[Suggestion]:
+    if not (as_numbers(scan.values(name)) < 0).any():
         return []
-    numbers = numbers_of(survey.rows[name])
+    numbers = numbers_of(scan.rows[name])
     if (numbers < 0).sum() > (numbers > 0).sum():
-        return [Finding(name, "most values are negative, so they are not read as returns")]
-    return [Finding(name, "a negative value is a return", "dislike", _NEGATIVE)]
+        return [Suggestion(name, "most values are negative, so they are not read as returns")]
+    return [Suggestion(name, "a negative value is a return", "dislike", _NEGATIVE)]
 
 
-def leave_returns_to_their_sign(findings: list[Finding], rows: pd.DataFrame) -> list[Finding]:
-    """Withdraw conditions that only mark the returns again, as an event type `cancel` may.
+def drop_redundant_return_conditions(
+    suggestions: list[Suggestion], rows: pd.DataFrame
+) -> list[Suggestion]:
+    """Drop conditions that match the same rows as the negative values, such as `type=cancel`.
 
-    As `ignore` they would hide the returns, and as `dislike` they would make a partial one full.
+    As `ignore` they would hide the returns, and as `dislike` they would make partial returns full.
     """
-    sign = next((f for f in findings if f.verdict and f.test == _NEGATIVE), None)
+    sign = next((f for f in suggestions if f.schema_key and f.test == _NEGATIVE), None)
     if sign is None:
-        return findings
+        return suggestions
     returned = numbers_of(rows[sign.column]).to_numpy() < 0
 
-    def repeats(finding: Finding) -> bool:
-        met = finding.matches(rows)
+    def repeats(suggestion: Suggestion) -> bool:
+        met = suggestion.matches(rows)
         return bool(met.any()) and returned[met].mean() > 0.9
 
     kept = []
-    for finding in findings:
-        if finding is sign or not finding.verdict:
-            kept.append(finding)
+    for suggestion in suggestions:
+        if suggestion is sign or not suggestion.schema_key:
+            kept.append(suggestion)
             continue
-        condition = Condition.parse(finding.condition)
+        condition = Condition.parse(suggestion.condition)
         choices = condition.choices if condition.operator == "=" else []
-        same = [choice for choice in choices if repeats(replace(finding, test=one_of([choice])))]
+        same = [choice for choice in choices if repeats(replace(suggestion, test=one_of([choice])))]
         if others := [choice for choice in choices if choice not in same]:
-            kept.append(replace(finding, test=one_of(others)))
-        if same or (not choices and repeats(finding)):
-            test = one_of(same) if same else finding.test
-            reason = f"{finding.column}{test} marks the returns that {sign.condition} finds"
-            kept.append(Finding(finding.column, reason, None, test))
+            kept.append(replace(suggestion, test=one_of(others)))
+        if same or (not choices and repeats(suggestion)):
+            test = one_of(same) if same else suggestion.test
+            reason = f"{suggestion.column}{test} marks the returns that {sign.condition} finds"
+            kept.append(Suggestion(suggestion.column, reason, None, test))
         elif not choices:
-            kept.append(finding)
+            kept.append(suggestion)
     return kept

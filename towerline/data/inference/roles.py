@@ -1,4 +1,4 @@
-"""Finding the user, item, time, order and event type among the columns of the events."""
+"""Suggestion the user, item, time, order and event type among the columns of the events."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -7,7 +7,7 @@ import pandas as pd
 
 from towerline.data.inference import ids, labels, names
 from towerline.data.inference import timestamps as clock
-from towerline.data.inference.dependencies import fixed_by
+from towerline.data.inference.dependencies import constant_per
 from towerline.data.inference.sample import holds_dates
 from towerline.data.sources.header import require_columns
 from towerline.errors import TowerlineError
@@ -31,8 +31,8 @@ class Roles:
     event_type: str | None = None
 
 
-class _Search:
-    """The roles that are settled, and the candidates of those that are not."""
+class _RoleSearch:
+    """The roles that are resolved, and the candidates for the others."""
 
     def __init__(self, events: pd.DataFrame, given: Roles) -> None:
         self.given = {role: name for role, name in asdict(given).items() if name}
@@ -66,7 +66,7 @@ class _Search:
 
 def find_roles(events: pd.DataFrame, given: Roles, tables: Mapping[str, pd.DataFrame]) -> Found:
     """The column of each role that the log has. `tables` has a sample of each side's table."""
-    search = _Search(events, given)
+    search = _RoleSearch(events, given)
     users, items = (tables.get(side, pd.DataFrame()) for side in ("user", "item"))
     if search.lacks("user"):
         search.offer("user", ids.user_candidates(events, search.free, users))
@@ -90,7 +90,9 @@ def find_roles(events: pd.DataFrame, given: Roles, tables: Mapping[str, pd.DataF
         likely = [name for name in search.free if not holds_dates(events[name])]
         search.undecided[role] = sorted(likely, key=lambda name: not ids.is_id(name))
     if search.undecided:
-        raise TowerlineError(_question(search.undecided) + _if_apart(missing, search.free))
+        raise TowerlineError(
+            _ambiguity_message(search.undecided) + _join_advice(missing, search.free)
+        )
     return search.found
 
 
@@ -98,8 +100,8 @@ def _flag(role: str) -> str:
     return f"--{role.replace('_', '-')}"
 
 
-def _question(undecided: dict[str, list[str]]) -> str:
-    """One message for every open role, so that one more command settles them all."""
+def _ambiguity_message(undecided: dict[str, list[str]]) -> str:
+    """One message for all unresolved roles, so that a single rerun can set them all."""
     roles = [role for role in asdict(Roles()) if role in undecided]
     parts = []
     for role in roles:
@@ -112,7 +114,7 @@ def _question(undecided: dict[str, list[str]]) -> str:
     return f"cannot tell {'. Nor '.join(parts)}. Name {them} with {' and '.join(map(_flag, roles))}"
 
 
-def _if_apart(missing: list[str], free: list[str]) -> str:
+def _join_advice(missing: list[str], free: list[str]) -> str:
     """Advice for orders without their lines, or lines without their orders."""
     orders = [name for name in free if names.is_only(name, names.PURCHASE)]
     if len(missing) != 1 or not orders:
@@ -136,7 +138,7 @@ def _event_types(events: pd.DataFrame, free: list[str], item: str | None) -> ids
         name
         for name in few
         if not names.mentions(name, names.SETTING | {"status", "state", "page", "referrer"})
-        and not (item and fixed_by(events, item, name))
+        and not (item and constant_per(events, item, name))
         and events[name].count() > 0.9 * len(events)
         and any(map(labels.shows_interest, known[name]))
         and len(known[name]) > max(events[name].nunique() / 2, not names.mentions(name, names.KIND))
@@ -147,4 +149,4 @@ def _event_types(events: pd.DataFrame, free: list[str], item: str | None) -> ids
 
 def _known_types(column: pd.Series) -> list[str]:
     kinds = column.dropna().unique()
-    return [kind for kind in kinds if labels.verdict(kind) or labels.shows_interest(kind)]
+    return [kind for kind in kinds if labels.schema_key(kind) or labels.shows_interest(kind)]

@@ -1,4 +1,4 @@
-"""A sample of an input's rows as text, and the type that each column looks like."""
+"""Sampling an input as text, and inferring each column's type."""
 
 import numpy as np
 import pandas as pd
@@ -68,7 +68,7 @@ def holds_dates(column: pd.Series) -> bool:
 
 
 def numbers_in(column: pd.Series) -> pd.Series:
-    """A spread of the column's values as numbers, or none unless nearly all are numbers."""
+    """A sample of the column as numbers. Empty unless nearly all values are numeric."""
     text = pa.array(_values(column).to_list(), pa.string())
     numbers = read_numbers(text, ".").to_pandas().fillna(read_numbers(text, ",").to_pandas())
     return numbers.dropna() if numbers.notna().mean() >= 0.9 else numbers[:0]
@@ -84,7 +84,7 @@ def feature_type(column: pd.Series) -> tuple[ColumnType | None, str]:
         return None, "a date, and not that of the event"
     if _holds_vectors(values):
         return VECTOR, "lists of numbers, all of one length"
-    if values.str.match(r"\[.*\]$").mean() > 0.9 or _holds_bars(values):
+    if values.str.match(r"\[.*\]$").mean() > 0.9 or _is_pipe_separated(values):
         return CATEGORIES, "lists of values"
     coded = names.mentions(name, names.CODE | names.IDENTIFIER - {"num", "number"})
     if not coded and len(numbers_in(column)) and not values.str.match(r"0\d").any():
@@ -108,8 +108,8 @@ def _holds_vectors(values: pd.Series) -> bool:
     )
 
 
-def _holds_bars(values: pd.Series) -> bool:
-    """Bars part a list, unless the parts hardly repeat, as in `Title | Site name`."""
+def _is_pipe_separated(values: pd.Series) -> bool:
+    """Whether `|` separates list entries. Not if they rarely repeat, as in `Title | Site`."""
     parts = values.str.split("|").explode()
     barred = values.str.contains("|", regex=False).mean()
     return barred > 0.5 or (barred > 0.02 and parts.nunique() < len(parts) / 2)

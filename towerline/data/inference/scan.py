@@ -1,4 +1,4 @@
-"""A look at every row of a few columns, for what the first rows of a file do not show."""
+"""A full scan of a few columns, to find rare values that the sample of first rows misses."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,23 +18,22 @@ _ROWS, _VALUES = 100_000, 10_000
 
 
 @dataclass(frozen=True)
-class Survey:
+class ColumnScan:
     rows: pd.DataFrame
-    """Rows drawn evenly from the whole input, as text."""
-    written: dict[str, list[str]]
-    """Each column's distinct values, however rare. Past a limit, those that sort first, which
-    negative numbers do."""
+    """A uniform sample of the whole input, as text."""
+    distinct: dict[str, list[str]]
+    """Each column's distinct values: the first 10,000 in sort order, so negative numbers stay."""
 
     def values(self, name: str) -> list[str]:
-        return [value for value in self.written[name] if value not in NULL_MARKERS]
+        return [value for value in self.distinct[name] if value not in NULL_MARKERS]
 
 
-def survey(source: Source, columns: Sequence[str], item_list: str | None) -> Survey:
+def scan_columns(source: Source, columns: Sequence[str], item_list: str | None) -> ColumnScan:
     """`item_list` is the column that lists each row's items, if one does."""
     random = np.random.default_rng(0)
     kept = pa.table(dict.fromkeys(columns, pa.array([], pa.string())))
-    lots = np.empty(0)
-    written = {name: pa.array([], pa.string()) for name in columns}
+    priorities = np.empty(0)
+    distinct = {name: pa.array([], pa.string()) for name in columns}
     for chunk in source.chunks({}) if columns else ():
         if item_list:
             chunk = explode_items(chunk, item_list, columns, ())
@@ -47,10 +46,16 @@ def survey(source: Source, columns: Sequence[str], item_list: str | None) -> Sur
             }
         )
         for name in columns:
-            values = pc.unique(pa.chunked_array([written[name], *table[name].chunks])).drop_null()
-            written[name] = values.sort()[:_VALUES]
-        # Each row draws a lot, and the lowest lots stay.
-        lots = np.concatenate([lots, random.random(len(table))])
-        lowest = np.argpartition(lots, _ROWS)[:_ROWS] if len(lots) > _ROWS else np.arange(len(lots))
-        kept, lots = pa.concat_tables([kept, table]).take(lowest), lots[lowest]
-    return Survey(kept.to_pandas(), {name: values.to_pylist() for name, values in written.items()})
+            values = pc.unique(pa.chunked_array([distinct[name], *table[name].chunks])).drop_null()
+            distinct[name] = values.sort()[:_VALUES]
+        # Reservoir sampling: keep the rows with the lowest random priorities.
+        priorities = np.concatenate([priorities, random.random(len(table))])
+        lowest = (
+            np.argpartition(priorities, _ROWS)[:_ROWS]
+            if len(priorities) > _ROWS
+            else np.arange(len(priorities))
+        )
+        kept, priorities = pa.concat_tables([kept, table]).take(lowest), priorities[lowest]
+    return ColumnScan(
+        kept.to_pandas(), {name: values.to_pylist() for name, values in distinct.items()}
+    )

@@ -1,4 +1,4 @@
-"""What a column says about which rows show interest."""
+"""Suggested conditions, and parsing the values that they test."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,19 +8,19 @@ import pandas as pd
 import pyarrow as pa
 
 from towerline.conditions import Condition
-from towerline.data.inference.labels import Verdict
+from towerline.data.inference.labels import ConditionKey
 from towerline.numerals import read_numbers
 
 _TRUTHS = {"yes": 1, "y": 1, "t": 1, "no": 0, "n": 0, "f": 0}
 
 
 @dataclass(frozen=True)
-class Finding:
-    """A condition for the schema's `ignore` or `dislike`. Without one, a remark on the column."""
+class Suggestion:
+    """A condition for `ignore` or `dislike` or, without `schema_key`, a note on the column."""
 
     column: str
     reason: str
-    verdict: Verdict | None = None
+    schema_key: ConditionKey | None = None
     test: str = ""
     """The condition's operator and value."""
 
@@ -38,7 +38,7 @@ def one_of(values: Iterable[str]) -> str:
 
 
 def as_numbers(values: Iterable[str]) -> pd.Series:
-    """The number that each value stands for, by value; NaN for none. Yes is 1 and no is 0."""
+    """Each value as a number, indexed by value. Yes is 1, no is 0, and other text is NaN."""
     text = pa.array(list(values), pa.string())
     point, comma = (read_numbers(text, mark).to_pandas() for mark in ".,")
     numbers = point.fillna(comma).fillna(text.to_pandas().str.lower().map(_TRUTHS))

@@ -1,17 +1,17 @@
-"""Finding the columns that say when an event happened, or in which order."""
+"""Detecting the timestamp and order columns."""
 
 import pandas as pd
 
 from towerline.data.inference import names
-from towerline.data.inference.dependencies import fixed_by
+from towerline.data.inference.dependencies import constant_per
 from towerline.data.inference.ids import Candidates
 from towerline.data.inference.sample import holds_dates, numbers_in
 from towerline.data.inference.suggestions import numbers_of
 from towerline.dates import DAY
 
-_STAMP = names.vocabulary("timestamp ts datetime date")
-_OF_THE_EVENT = names.EVENT | names.PURCHASE | names.vocabulary("purchase placed added review")
-_COUNTERS = names.vocabulary("number no nr num index idx")
+_STAMP = names.keywords("timestamp ts datetime date")
+_OF_THE_EVENT = names.EVENT | names.PURCHASE | names.keywords("purchase placed added review")
+_COUNTERS = names.keywords("number no nr num index idx")
 _PERIODS = {"day": 31, "week": 53}
 # Smaller numbers are neither epoch seconds nor dates such as 20240325.
 _LEAST_EPOCH = 1e7
@@ -26,36 +26,37 @@ def time_candidates(rows: pd.DataFrame, free: list[str], ids: dict[str, str]) ->
     times = [name for name in free if holds_times(rows[name])] or [
         name
         for name in free
-        if _holds_epochs(rows[name]) and not any(fixed_by(rows, id_, name) for id_ in ids.values())
+        if _holds_epochs(rows[name])
+        and not any(constant_per(rows, id_, name) for id_ in ids.values())
     ]
     reason = "it holds the events' times"
     if len(times) == 1 and names.is_only(times[0], names.TIME, names.EVENT):
         return times, reason
     times = [name for name in times if not names.mentions(name, names.NOT_EVENT_TIME)]
     if "item" in ids:
-        times = [name for name in times if not fixed_by(rows, ids["item"], name)]
+        times = [name for name in times if not constant_per(rows, ids["item"], name)]
     if len(times) < 2:
         return times, reason
     if "user" in ids:
-        times = [name for name in times if not fixed_by(rows, ids["user"], name)] or times
+        times = [name for name in times if not constant_per(rows, ids["user"], name)] or times
     fullest = max(rows[name].count() for name in times)
     times = [name for name in times if rows[name].count() >= 0.9 * fullest]
-    # A partition's date beside the full timestamp is no rival to it.
+    # Prefer a full timestamp to a much coarser column, such as a partition date.
     times.sort(key=lambda name: -rows[name].nunique())
     times = [name for name in times if 5 * rows[name].nunique() > rows[times[0]].nunique()]
-    for beside in (names.EVENT, _OF_THE_EVENT):
-        if named := [name for name in times if names.is_only(name, names.TIME, beside)]:
+    for qualifiers in (names.EVENT, _OF_THE_EVENT):
+        if named := [name for name in times if names.is_only(name, names.TIME, qualifiers)]:
             times = named
             break
-    # The same moment is often written twice, as a date and as an epoch, and then either serves.
-    ranks = rows[times].iloc[:: len(rows) // 1_000 + 1].apply(_as_moments).dropna().rank()
+    # Columns with the same ordering, such as a date and its epoch, are interchangeable.
+    ranks = rows[times].iloc[:: len(rows) // 1_000 + 1].apply(_sort_keys).dropna().rank()
     if len(times) == 1 or (ranks.corr().iloc[0] > 0.99).all():
         return times[:1], reason
     return times, reason
 
 
-def _as_moments(column: pd.Series) -> pd.Series:
-    """Numbers or times that sort as the column's moments do."""
+def _sort_keys(column: pd.Series) -> pd.Series:
+    """The column as numbers or datetimes, which sort chronologically."""
     if len(numbers_in(column)):
         return numbers_of(column)
     dayfirst = bool(column.str.match(r"(1[3-9]|[23]\d)[-/.]").any())
@@ -63,9 +64,9 @@ def _as_moments(column: pd.Series) -> pd.Series:
 
 
 def _holds_epochs(column: pd.Series) -> bool:
-    """Whether numbers under a name that says nothing are recent times that span a day or more."""
+    """Whether the values look like recent epoch times that span at least a day."""
     numbers = numbers_in(column)
-    if numbers.empty or names.mentions(str(column.name), names.IDENTIFIER | names.OCCASION):
+    if numbers.empty or names.mentions(str(column.name), names.IDENTIFIER | names.TRANSACTION):
         return False
     spans = ((numbers / per_second).quantile([0.01, 0.99]) for per_second in (1, 1e3, 1e6, 1e9))
     return any(_LIKELY_EPOCHS[0] < first < last - DAY < _LIKELY_EPOCHS[1] for first, last in spans)
@@ -94,7 +95,7 @@ def unusual_date_format(column: pd.Series) -> str | None:
 
 
 def order_candidates(rows: pd.DataFrame, free: list[str], user: str | None) -> Candidates:
-    """What orders the events of a log that has no timestamp."""
+    """Candidates for the order column of a log without timestamps."""
     numeric = {name: numbers for name in free if len(numbers := numbers_in(rows[name]))}
     clocks = [name for name in numeric if names.is_only(name, _STAMP, names.EVENT)]
     periods = [
@@ -126,14 +127,14 @@ def _counts_up(rows: pd.DataFrame, user: str, name: str) -> bool:
 
 
 def _steps(columns: list[str]) -> list[str]:
-    beside = names.EVENT | names.SESSION | _COUNTERS | {"in", "hit"}
-    steps = [name for name in columns if names.is_only(name, names.STEP, beside)]
-    # An order number is an id, where it does not count each user's orders.
+    qualifiers = names.EVENT | names.SESSION | _COUNTERS | {"in", "hit"}
+    steps = [name for name in columns if names.is_only(name, names.STEP, qualifiers)]
+    # An order number is an id, unless it counts each user's orders.
     return [n for n in steps if not names.is_only(n, names.PURCHASE) or len(names.words(n)) == 1]
 
 
 def tie_breaker(rows: pd.DataFrame, free: list[str], user: str, timestamp: str) -> Candidates:
-    """A step or a time of day that tells apart the events that one user has at one time."""
+    """A step or time-of-day column that orders a user's events with equal timestamps."""
     tied = rows[rows.duplicated([user, timestamp], keep=False) & rows[user].notna()]
     ties = tied.duplicated([user, timestamp]).sum()
     steps = [name for name in _steps(free) if len(numbers_in(rows[name]))]
@@ -141,7 +142,7 @@ def tie_breaker(rows: pd.DataFrame, free: list[str], user: str, timestamp: str) 
     if rows[timestamp].astype("str").str.contains(r"\d:\d\d").any():
         clocks = []
     left = {name: tied.duplicated([user, timestamp, name]).sum() for name in steps + clocks}
-    # The lines of one receipt share its time of day, so a clock need not break most ties.
+    # A receipt's lines share one time of day, so such a column need not break most ties.
     found = [name for name in left if left[name] < (ties if name in clocks else ties / 2)]
     return sorted(found, key=left.__getitem__)[:1], f"it orders events with the same {timestamp}"
 

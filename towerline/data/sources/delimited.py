@@ -1,4 +1,8 @@
-"""CSV and its relatives, read as columns of text."""
+"""Delimited text files (CSV, TSV and others), read as string columns.
+
+Arrow parses the bulk. Python's `csv` parses the header, rows with the wrong number of cells, and
+the dialects that Arrow lacks.
+"""
 
 import csv
 import re
@@ -37,13 +41,13 @@ class MalformedRows:
 
 
 class DelimitedFile:
-    """One file, with the separator under which its header is found."""
+    """One file, with its detected separator and header."""
 
     def __init__(self, file: Path, layout: FileLayout, wanted: Collection[str]) -> None:
         self.file, self.encoding = file, layout.encoding
         with open_text(file, layout.encoding) as text:
             lines = list(islice(text, HEAD_ROWS))
-        if lines and lines[0].count("\0") > 1:  # UTF-16 without its mark decodes as UTF-8.
+        if lines and lines[0].count("\0") > 1:  # UTF-16 without a BOM decodes as UTF-8.
             raise UnicodeError
         self.separator, number = _choose_separator(lines, layout, wanted)
         self.padded = False
@@ -57,15 +61,15 @@ class DelimitedFile:
         self.has_rows = self.skipped < len(lines)
 
     def tables(self, malformed: MalformedRows) -> Iterator[pa.Table]:
-        # Arrow's reader knows neither longer separators nor a space before an opening quote.
+        # Arrow supports neither multi-byte separators nor a space before an opening quote.
         plain = len(self.separator.encode()) == 1 and not self.padded
         if self.has_rows:
             for table in self._with_arrow(malformed) if plain else self._with_python(malformed):
-                self._refuse_open_quotes(table)
+                self._reject_open_quotes(table)
                 yield self._without_headers(table)
 
     def _without_headers(self, table: pa.Table) -> pa.Table:
-        """Files that were joined end to end repeat their header."""
+        """Drop repeated header rows, as in concatenated files."""
         headers = pc.equal(table.columns[-1], self.names[-1])
         if not pc.any(headers).as_py():
             return table
@@ -77,30 +81,30 @@ class DelimitedFile:
         with open_text(self.file, self.encoding) as text:
             rows = _split(islice(text, self.skipped, None), self.separator)
             while chunk := list(islice(rows, CHUNK_ROWS)):
-                yield self._fitted(chunk, malformed)
+                yield self._fit_to_header(chunk, malformed)
 
     def _with_arrow(self, malformed: MalformedRows) -> Iterator[pa.Table]:
         irregular: list[str] = []
         uneven = last_number = 0
 
-        def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+        def on_invalid_row(row: pyarrow.csv.InvalidRow) -> str:
             nonlocal uneven, last_number
-            if row.number > last_number:  # A second reading meets the same rows again.
+            if row.number > last_number:  # A retry reports the same rows again.
                 irregular.append(row.text)
                 uneven, last_number = uneven + 1, row.number
             return "skip"
 
-        for batch in self._regular_rows(set_aside):
+        for batch in self._regular_rows(on_invalid_row):
             yield pa.table(batch.columns, names=self.names)
             if len(irregular) > CHUNK_ROWS:
-                yield self._recovered(irregular, malformed)
+                yield self._reparse(irregular, malformed)
         if irregular:
             if uneven == 1:
-                self._refuse_truncation(irregular[0])
-            yield self._recovered(irregular, malformed)
+                self._reject_truncation(irregular[0])
+            yield self._reparse(irregular, malformed)
 
-    def _regular_rows(self, set_aside: Callable[[Any], str]) -> Iterator[pa.RecordBatch]:
-        """Rows with the header's number of cells. The others are passed to `set_aside`.
+    def _regular_rows(self, on_invalid_row: Callable[[Any], str]) -> Iterator[pa.RecordBatch]:
+        """Rows with the header's number of cells. The others are passed to `on_invalid_row`.
 
         Arrow reads 32 blocks ahead, and a row must fit in a block. To save memory, large blocks
         are used only after small ones fail.
@@ -109,7 +113,7 @@ class DelimitedFile:
         for size in (_SMALL_BLOCK, limits.ROW_BYTES):
             skip = done
             with suppress(pa.ArrowInvalid):
-                for batch in self._blocks(size, set_aside):
+                for batch in self._blocks(size, on_invalid_row):
                     batch, skip = batch[min(skip, len(batch)) :], max(skip - len(batch), 0)
                     done += len(batch)
                     yield batch
@@ -124,7 +128,7 @@ class DelimitedFile:
             while text.read(_SMALL_BLOCK):
                 pass
 
-    def _blocks(self, size: int, set_aside: Callable[[Any], str]) -> Iterator[pa.RecordBatch]:
+    def _blocks(self, size: int, on_invalid_row: Callable[[Any], str]) -> Iterator[pa.RecordBatch]:
         numbers = [str(n) for n in range(len(self.names))]
         reading = pyarrow.csv.ReadOptions(
             column_names=numbers,
@@ -134,18 +138,18 @@ class DelimitedFile:
             use_threads=False,
         )
         parsing = pyarrow.csv.ParseOptions(
-            delimiter=self.separator, newlines_in_values=True, invalid_row_handler=set_aside
+            delimiter=self.separator, newlines_in_values=True, invalid_row_handler=on_invalid_row
         )
         as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(numbers, pa.string()))
         # The reader owns the stream: closing it here could race with the read-ahead.
         yield from pyarrow.csv.open_csv(open_bytes(self.file), reading, parsing, as_text)
 
-    def _recovered(self, lines: list[str], malformed: MalformedRows) -> pa.Table:
+    def _reparse(self, lines: list[str], malformed: MalformedRows) -> pa.Table:
         rows = [next(_split([line], self.separator), []) for line in lines]
         lines.clear()
-        return self._fitted(rows, malformed)
+        return self._fit_to_header(rows, malformed)
 
-    def _fitted(self, rows: list[list[str]], malformed: MalformedRows) -> pa.Table:
+    def _fit_to_header(self, rows: list[list[str]], malformed: MalformedRows) -> pa.Table:
         width, kept = len(self.names), []
         for row in rows:
             if not any(cell.strip() for cell in row[width:]):
@@ -156,22 +160,22 @@ class DelimitedFile:
                 malformed.examples.append(self.separator.join(row)[:120])
         return table_of_rows(kept, self.names)
 
-    def _refuse_truncation(self, line: str) -> None:
-        """A file is cut short if its one incomplete row is its last and has no line end."""
+    def _reject_truncation(self, line: str) -> None:
+        """A file is truncated if its only incomplete row is the last and has no line ending."""
         if 1 < len(next(_split([line], self.separator), [])) < len(self.names):
             with open_text(self.file, self.encoding) as text:
                 if deque(text, maxlen=1)[0] == line:
                     raise TowerlineError(f"the file is truncated: it ends in {line[-80:]!r}")
 
-    def _refuse_open_quotes(self, table: pa.Table) -> None:
-        """A quote that is never closed makes one cell of the rows that follow it."""
+    def _reject_open_quotes(self, table: pa.Table) -> None:
+        """Detect an unclosed quote by a cell that contains whole rows."""
         mark = re.escape(self.separator)
-        # Prose puts a space after its commas, and rows do not.
+        # Prose has a space after each comma, and CSV rows do not.
         cell = rf"(?:[^\n {mark}][^\n{mark}]*)?"
         row = rf"{cell}(?:{mark}{cell}){{{min(max(len(self.names) - 1, 1), 1000)}}}"
         # One short line with commas could still be a list.
-        doubtful = self.separator == "," and len(self.names) < 5
-        rows = rf"\n{row}\n(?:{row}\n|$)" if doubtful else rf"\n{row}\n"
+        ambiguous = self.separator == "," and len(self.names) < 5
+        rows = rf"\n{row}\n(?:{row}\n|$)" if ambiguous else rf"\n{row}\n"
         for column in table.columns:
             if any(_holds_line_feed(chunk) for chunk in column.chunks):
                 swallowed = pc.match_substring_regex(column, rows)
@@ -182,9 +186,9 @@ class DelimitedFile:
 def _choose_separator(
     lines: list[str], layout: FileLayout, wanted: Collection[str]
 ) -> tuple[str, int]:
-    """The separator that best shows a header, and that header's line.
+    """The separator that gives the best header, and the header's line number.
 
-    The sniffers of DuckDB and Python both go wrong on a title above a table with semicolons.
+    DuckDB's and Python's sniffers both fail on a title above a semicolon-separated table.
     """
     headers = {}
     for mark in [layout.separator] if layout.separator else SEPARATORS:

@@ -1,4 +1,4 @@
-"""Listing the files behind a path, and opening them through their compression."""
+"""Listing a path's data files, detecting their format, and decompressing them."""
 
 import glob
 import io
@@ -24,7 +24,7 @@ _FORMATS = {
 
 
 def list_files(source: Path | str) -> list[Path]:
-    """The data files that a file, a folder or a glob stands for."""
+    """The data files of a file path, a folder or a glob."""
     path = Path(source).expanduser()
     if path.is_file():
         return [path]
@@ -33,7 +33,7 @@ def list_files(source: Path | str) -> list[Path]:
     for match in matches:
         if match.is_dir():
             files.update(_data_files(match))
-        elif not _is_bookkeeping(match.name):
+        elif not _is_auxiliary(match.name):
             files.add(match)
     if not files:
         fault = "the folder holds no data files" if path.is_dir() else "no such file or folder"
@@ -44,13 +44,13 @@ def list_files(source: Path | str) -> list[Path]:
 def _data_files(folder: Path) -> list[Path]:
     files = []
     for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if "=" in name or not _is_bookkeeping(name)]
-        files += [Path(parent, name) for name in names if not _is_bookkeeping(name)]
+        folders[:] = [name for name in folders if "=" in name or not _is_auxiliary(name)]
+        files += [Path(parent, name) for name in names if not _is_auxiliary(name)]
     # Warehouses export parts without a suffix.
     return [file for file in files if _suffix(file) in ("", *_FORMATS)]
 
 
-def _is_bookkeeping(name: str) -> bool:
+def _is_auxiliary(name: str) -> bool:
     """Markers such as _SUCCESS, hidden files, Excel's lock files, and notes kept beside data."""
     notes = ("readme", "license", "schema.json")
     return name.startswith((".", "_", "~$")) or name.lower().startswith(notes)
@@ -69,7 +69,7 @@ def format_of(file: Path) -> str:
 
 
 def partition_values(file: Path) -> dict[str, str | None]:
-    """The columns that folders such as `day=2024-03-14` give to the files under them."""
+    """The Hive partition columns of a file, from folders such as `day=2024-03-14`."""
     pairs = (part.split("=", 1) for part in file.parent.parts if "=" in part)
     return {k: None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs}
 
@@ -81,7 +81,7 @@ def open_bytes(file: Path) -> Any:
     if suffix == ".zip":
         with zipfile.ZipFile(file) as archive:
             names = [name for name in archive.namelist() if not name.endswith("/")]
-            names = [name for name in names if not _is_bookkeeping(Path(name).name)]
+            names = [name for name in names if not _is_auxiliary(Path(name).name)]
             if len(names) != 1:
                 raise TowerlineError(f"the archive holds {len(names)} files; unpack it first")
             return archive.open(names[0])

@@ -1,4 +1,4 @@
-"""Finding a table's header among titles and notes, and matching its names to the schema's."""
+"""Header detection, and checking that the required columns exist."""
 
 import difflib
 from collections import Counter
@@ -9,7 +9,7 @@ from towerline.names import match_columns, spelling
 
 HEAD_ROWS = 60
 Rows = Sequence[Sequence[str]]
-# Column names, each with what it is needed as.
+# Required column names, each with its purpose for error messages.
 Required = Mapping[str, str]
 
 
@@ -44,7 +44,7 @@ def find_header(head: Rows, wanted: Collection[str]) -> tuple[int, tuple[float, 
 
 
 def parent_column(found: Sequence[str], name: str) -> int | None:
-    """The position of the column whose records may have `name`, as `items` may have `items.sku`."""
+    """The position of the nested column that may contain `name`: `items` for `items.sku`."""
     parts = name.split(".")
     holders = match_columns(found, [".".join(parts[:end]) for end in range(1, len(parts))])
     return next(iter(holders.values()), None)
@@ -53,7 +53,7 @@ def parent_column(found: Sequence[str], name: str) -> int | None:
 def require_columns(
     found: Sequence[str], required: Required, hint: str = "", *, exploded: bool = False
 ) -> None:
-    """Stop if a column is missing. Until lists of records are `exploded`, one may be among them."""
+    """Fail if a column is missing. Until lists are `exploded`, its parent column suffices."""
     present = match_columns(found, required)
     absent = [name for name in required if name not in present]
     if not (missing := [name for name in absent if exploded or parent_column(found, name) is None]):

@@ -1,4 +1,4 @@
-"""Telling when the event files are two tables to be joined, such as orders and their lines."""
+"""Detecting event files that still need a join, such as orders and order lines."""
 
 from contextlib import suppress
 from itertools import permutations
@@ -19,7 +19,7 @@ _READERS = {
 
 
 def reject_unjoined_tables(source: Source, user: str, item: str, required: Required) -> None:
-    """Stop if one file has the items, another has the users, and a column links the two."""
+    """Fail if one file has the items, another has the users, and they share a column."""
     count = len(source.files)
     headers = {}
     for number in range(0, count, -(-count // _MOST_FILES)) if count > 1 else ():

@@ -1,4 +1,4 @@
-"""The rows of a JSON file: one object after another, an array, or a list inside a wrapper."""
+"""Reading records from JSON: concatenated objects, an array, or a list in a wrapper object."""
 
 import json
 import re
@@ -55,7 +55,8 @@ def _values(text: IO[str]) -> Iterator[Any]:
         try:
             value, position = decode(held, position)
         except json.JSONDecodeError as error:
-            # Whole lines are read and no string spans two, so only a fault at the end can mend.
+            # Whole lines are read and no JSON string spans two, so more input can only fix an error
+            # at the end of the buffer.
             unfinished = error.pos == len(held)
             wanted = max(_BLOCK, 3 * (len(held) - position))
             if unfinished and (more := "".join(text.readlines(wanted))):

@@ -1,4 +1,4 @@
-"""User and item tables that have a row for each id and property, not a column for each property."""
+"""Pivoting key/value (long format) user and item tables to one column per property."""
 
 import json
 import re
@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from towerline.data.columns import CATEGORIES, CATEGORY, NUMBER, ColumnType
-from towerline.data.columns.values import as_text, flat, gathered
+from towerline.data.columns.values import as_text, flat, list_array
 from towerline.errors import TowerlineError
 from towerline.names import spelling
 from towerline.numerals import PLAIN
 
-# The columns that a table which may be of this kind carries along while it is read.
+# Internal names for the key, value and time columns of a possible key/value table.
 KEY, VALUE, SINCE = "\0key", "\0value", "\0since"
 _KIND = "property|prop|attribute|attr|feature|field|meta|spec|trait|param|parameter"
 _NAMES = {
@@ -22,7 +22,7 @@ _NAMES = {
     VALUE: rf"({_KIND})?(value|val)",
     SINCE: "timestamp|time|date|updated(at)?|validfrom",
 }
-# With this many properties for each id, `key` and `value` are not just two columns of a table.
+# From this many keys per id on, a table counts as a key/value table.
 _KEYS_PER_ID = 1.5
 
 
@@ -43,9 +43,9 @@ def key_value_columns(table: pa.Table) -> dict[str, pa.Array]:
 
 
 def pivot_key_values(table: pa.Table, features: Mapping[str, ColumnType], name: str) -> pa.Table:
-    """`table`, whose first column is the id, with the `features` that it has as keys.
+    """Add a column for each of the `features` that is a key. The first column is the id.
 
-    An id gets its latest value of each, or all of them for a list of categories.
+    Each id gets its latest value, or all its values for the type `categories`.
     """
     if KEY not in table.column_names:
         return table
@@ -54,7 +54,7 @@ def pivot_key_values(table: pa.Table, features: Mapping[str, ColumnType], name: 
     lacking = {spelling(n): n for n in features if n not in wide.column_names}
     named = np.array([lacking.get(spelling(key), "") for key in keys.dictionary.to_pylist()])
     if not any(named):
-        _refuse_as_features(table, wide.column_names, keys, len(ids.dictionary), name)
+        _reject_as_features(table, wide.column_names, keys, len(ids.dictionary), name)
         return wide
     codes, key_codes, order = ids.indices.to_numpy(), keys.indices.to_numpy(), _oldest_first(table)
     first_rows = np.unique(codes, return_index=True)[1]
@@ -69,7 +69,7 @@ def pivot_key_values(table: pa.Table, features: Mapping[str, ColumnType], name: 
 
 
 def _oldest_first(table: pa.Table) -> np.ndarray:
-    """Values break ties, so that the order of the rows never does."""
+    """The row order by SINCE. Values break ties, so the input order does not matter."""
     columns = {VALUE: table[VALUE]}
     if SINCE in table.column_names:
         since = table[SINCE].fill_null("")
@@ -80,7 +80,7 @@ def _oldest_first(table: pa.Table) -> np.ndarray:
 
 def _all_per_id(lists: pa.Array, codes: np.ndarray, ids: int) -> pa.Array:
     owners = codes[pc.list_parent_indices(lists).to_numpy()]
-    return gathered(pc.list_flatten(lists), np.bincount(owners, minlength=ids))
+    return list_array(pc.list_flatten(lists), np.bincount(owners, minlength=ids))
 
 
 def _latest_per_id(values: pa.Array, codes: np.ndarray, ids: int) -> pa.Array:
@@ -90,10 +90,10 @@ def _latest_per_id(values: pa.Array, codes: np.ndarray, ids: int) -> pa.Array:
     return values.take(pa.array(latest, mask=latest < 0))
 
 
-def _refuse_as_features(
+def _reject_as_features(
     table: pa.Table, listed: list[str], keys: pa.DictionaryArray, ids: int, name: str
 ) -> None:
-    """Stop if the schema takes the column of keys or of values for a feature."""
+    """Fail if the schema lists the key column or the value column as a feature."""
     pattern = f"{_NAMES[KEY]}|{_NAMES[VALUE]}"
     mistaken = [column for column in listed[1:] if re.fullmatch(pattern, spelling(column))]
     pairs = len(table.group_by([listed[0], KEY]).aggregate([]))

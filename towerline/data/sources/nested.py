@@ -1,4 +1,4 @@
-"""Rows whose item is a list: an event for each entry.
+"""Exploding rows that have a list of items into one event per item.
 
 The list holds ids, or records whose fields become columns such as `items.sku`.
 """
@@ -12,21 +12,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from towerline.data.columns.cells import text_column
-from towerline.data.columns.values import as_text, flat, is_list, parsed
+from towerline.data.columns.values import as_text, flat, is_list, parse_literal
 from towerline.data.sources.header import parent_column
 from towerline.data.sources.source import Chunk
 from towerline.names import match_columns
 
-# A list of times or quantities belongs to the items if this share of rows has one entry for each.
+# A list column is parallel to the items if their lengths agree in this share of rows.
 _PARALLEL_SHARE = 0.9
 
 
 def explode_items(
-    chunk: Chunk, item: str, single: Collection[str], several: Collection[str]
+    chunk: Chunk, item: str, scalar_columns: Collection[str], list_columns: Collection[str]
 ) -> Chunk:
-    """The chunk with its lists of items opened. A row with an empty list stays, without an item.
+    """Explode the chunk's item lists. A row with an empty list is kept, with a null item.
 
-    `single` names the columns that have one value for an event, and `several` those with a list.
+    `scalar_columns` have one value per event, and are exploded too if they hold parallel lists.
+    `list_columns` have a list per event, and are copied.
     """
     table, names = chunk.table, chunk.table.column_names
     position = match_columns(names, [item]).get(item, parent_column(names, item))
@@ -36,9 +37,11 @@ def explode_items(
     counts = np.maximum(lengths, 1)
     rows = np.repeat(np.arange(len(table)), counts)
     places = np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts)
-    parallel, whole = (match_columns(names, wanted).values() for wanted in (single, several))
+    parallel, whole = (
+        match_columns(names, wanted).values() for wanted in (scalar_columns, list_columns)
+    )
 
-    def opened(lists: pa.Array) -> pa.Array:
+    def explode(lists: pa.Array) -> pa.Array:
         own = _lengths(lists)
         absent = ((own != lengths) | (own == 0))[rows]
         entries = pa.array((np.cumsum(own) - own)[rows] + places, mask=absent)
@@ -47,13 +50,13 @@ def explode_items(
     columns = []
     for number, (name, column) in enumerate(zip(names, table.columns, strict=True)):
         if number == position:
-            columns += _fields(name, opened(items))
+            columns += _fields(name, explode(items))
         elif number in whole or not _may_hold_lists(column):
             columns.append((name, column.take(rows)))
-        elif number in parallel:  # Other lists go unread, so they are not copied for each entry.
+        elif number in parallel:  # Unused list columns are dropped, to avoid copying them.
             lists = _as_lists(column)
             fits = lists is not None and np.mean(_lengths(lists) == lengths) >= _PARALLEL_SHARE
-            columns.append((name, opened(lists) if fits else column.take(rows)))
+            columns.append((name, explode(lists) if fits else column.take(rows)))
     events = pa.table([column for _, column in columns], names=[name for name, _ in columns])
     return replace(chunk, table=events, files=chunk.files[rows])
 
@@ -66,7 +69,7 @@ def _may_hold_lists(column: pa.Array) -> bool:
 
 
 def _as_lists(column: pa.Array) -> pa.Array | None:
-    """The column as lists, where a cell that is no list has one entry. None if it has no lists."""
+    """The column as lists, with scalars as one-entry lists. None if it has no lists."""
     if not _may_hold_lists(column):
         return None
     if is_list(column):
@@ -83,15 +86,19 @@ def _as_lists(column: pa.Array) -> pa.Array | None:
 
 
 def _entries(text: str | None) -> list[Any]:
-    """A list that was cut short has none, so that its row is counted as one without an item."""
-    if text and text.startswith("[") and isinstance(entries := parsed(text), list):
+    """A truncated list gives no entries, so that its row is counted as having no item."""
+    if text and text.startswith("[") and isinstance(entries := parse_literal(text), list):
         return [] if ... in entries else entries
     return [text] if text and not text.startswith(("[{", "['", '["')) else []
 
 
 def _record(entry: Any) -> Any:
     """A record as a dict with dotted keys. Any other entry is as it was."""
-    if isinstance(entry, str) and entry.startswith("{") and type(read := parsed(entry)) is dict:
+    if (
+        isinstance(entry, str)
+        and entry.startswith("{")
+        and type(read := parse_literal(entry)) is dict
+    ):
         entry = read
     if type(entry) is not dict:
         return entry

@@ -1,4 +1,4 @@
-"""One input (events, users or items) as a stream of tables, whatever it was saved as."""
+"""One input (events, users or items) as a stream of Arrow tables, in any supported format."""
 
 import csv
 import lzma
@@ -39,17 +39,25 @@ from towerline.schema import FileLayout
 Input: TypeAlias = Path | str | pd.DataFrame | Table | Mapping[str, Any]
 
 _CHUNK_BYTES = 8 << 20
-_DAMAGE = (OSError, EOFError, ValueError, csv.Error, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+_READ_ERRORS = (
+    OSError,
+    EOFError,
+    ValueError,
+    csv.Error,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+)
 
 
 @dataclass
 class Chunk:
-    """Some rows, each with the number of its file."""
+    """A batch of rows. `files` has each row's position in `Source.files`."""
 
     table: pa.Table
     files: np.ndarray
     trim_cells: bool
-    """Whether spaces around a cell's text mean nothing, as in CSV files and spreadsheets."""
+    """Whether spaces around a cell are insignificant, as in CSV files and spreadsheets."""
 
 
 class Source:
@@ -70,6 +78,7 @@ class Source:
         self.malformed = MalformedRows()
 
     def setting(self, name: str) -> str:
+        """How the user sets this layout option, for error messages."""
         return f"files.{self.role}.{name} in the schema"
 
     def reject_malformed(self) -> None:
@@ -85,10 +94,10 @@ class Source:
         if isinstance(self.data, pd.DataFrame):
             yield from self._frame_chunks(self.data, required)
         elif self.warehouse:
-            yield from _gathered(self._warehouse_chunks(self.warehouse, required))
+            yield from _coalesced(self._warehouse_chunks(self.warehouse, required))
         else:
             files = (self.file_chunks(number, required) for number in range(len(self.files)))
-            yield from _gathered(chain.from_iterable(files))
+            yield from _coalesced(chain.from_iterable(files))
 
     def file_chunks(self, number: int, required: Required) -> Iterator[Chunk]:
         file = self.files[number]
@@ -104,7 +113,7 @@ class Source:
                     table = table.append_column(name, pa.repeat(value, len(table)))
                 files = np.full(len(table), number, np.int32)
                 yield Chunk(table, files, kind in ("delimited", "workbook"))
-        except (TowerlineError, CalamineError, pa.ArrowException, *_DAMAGE) as error:
+        except (TowerlineError, CalamineError, pa.ArrowException, *_READ_ERRORS) as error:
             raise TowerlineError(f"{file}: {self._explain(error)}") from None
 
     def _explain(self, error: Exception) -> str:
@@ -133,7 +142,8 @@ class Source:
     def _warehouse_chunks(self, warehouse: Warehouse, required: Required) -> Iterator[Chunk]:
         selection = self.selection
         if selection.wanted is not None and self.role != "events":
-            # A feature may be a key of a key/value table. A row of the names shows its columns.
+            # Features may be keys of a key/value table. A row of the column names tells which
+            # columns hold the keys and values.
             header = pa.table([[name] for name in warehouse.names], warehouse.names)
             more = [column[0].as_py() for column in key_value_columns(header).values()]
             selection = replace(selection, wanted=[*selection.wanted, *more])
@@ -160,7 +170,7 @@ class Source:
                 yield flatten_structs(pa.table(batch))
 
     def _read_json(self, file: Path, required: Required) -> Iterator[pa.Table]:
-        # A record may leave out any key, so only the whole file can lack a column.
+        # A record may omit any key, so required columns are checked on the whole file.
         seen: dict[str, None] = {}
         records = json_records(file, self.layout, required, self.setting("sheet"))
         while chunk := list(islice(records, CHUNK_ROWS)):
@@ -198,26 +208,26 @@ class Source:
             yield table_of_rows(rows[start : start + CHUNK_ROWS], names)
 
 
-def _gathered(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-    """Each chunk costs a few queries, so small ones are joined."""
+def _coalesced(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """Merge small chunks, because each chunk costs a few queries."""
     held: list[Chunk] = []
     size = 0
     for chunk in chunks:
-        if held and not _alike(held[0], chunk):
-            yield _joined(held)
+        if held and not _compatible(held[0], chunk):
+            yield _concatenated(held)
             held, size = [], 0
         held.append(chunk)
         if (size := size + chunk.table.nbytes) >= _CHUNK_BYTES:
-            yield _joined(held)
+            yield _concatenated(held)
             held, size = [], 0
     if held:
-        yield _joined(held)
+        yield _concatenated(held)
 
 
-def _alike(one: Chunk, other: Chunk) -> bool:
+def _compatible(one: Chunk, other: Chunk) -> bool:
     return one.trim_cells == other.trim_cells and one.table.schema == other.table.schema
 
 
-def _joined(chunks: list[Chunk]) -> Chunk:
+def _concatenated(chunks: list[Chunk]) -> Chunk:
     table = pa.concat_tables(chunk.table for chunk in chunks)
     return Chunk(table, np.concatenate([chunk.files for chunk in chunks]), chunks[0].trim_cells)

@@ -7,7 +7,7 @@ __all__ = ["Selection", "Warehouse", "WarehouseError", "open_warehouse"]
 
 
 def open_warehouse(table: Table) -> Warehouse:
-    """Nothing is contacted until columns or rows are asked for."""
+    """Does not connect until columns or rows are requested."""
     try:
         if table.kind == "bigquery":
             from towerline.data.sources.warehouses.bigquery import BigQuery

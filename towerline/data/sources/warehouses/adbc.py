@@ -81,7 +81,7 @@ class AdbcWarehouse(Warehouse):
         text = str(error)
         if password := self.password():
             text = text.replace(quote(password, safe=""), "***").replace(password, "***")
-        # The rest repeats the query, as Towerline wrapped it.
+        # Strip the server's echo of the generated query.
         return re.sub(r"(?s)\n(LINE \d+:.*?\^|\s*Query was:.*)", "", text)
 
     @contextmanager
@@ -92,6 +92,6 @@ class AdbcWarehouse(Warehouse):
             try:
                 yield cursor.fetch_record_batch()
             except GeneratorExit:
-                with suppress(Error):  # Else the server sends the rest, for nobody.
+                with suppress(Error):  # Otherwise the server keeps sending rows.
                     cursor.adbc_cancel()
                 raise

@@ -1,4 +1,4 @@
-"""What all warehouses share: choosing columns, writing the SQL, and wording a failure."""
+"""The warehouse base class: column selection, SQL generation and error messages."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
@@ -20,7 +20,7 @@ from towerline.strict import without_passwords
 DIGEST = "(digest of the other columns)"
 _DAY = 86_400
 _EPOCH = date(1970, 1, 1)
-# An epoch time's size shows its unit: the ticks in a second, and the size where the next begins.
+# An epoch's magnitude gives its unit: (ticks per second, upper bound of that unit).
 _UNITS = ((1, 10**11), (10**3, 10**14), (10**6, 10**17), (10**9, 4 * 10**18))
 
 
@@ -31,10 +31,10 @@ class WarehouseError(TowerlineError):
 @dataclass(frozen=True)
 class Column:
     path: tuple[str, ...]
-    """Its name, after those of the records that it is a field of."""
+    """The names of its parent records, then its own."""
     kind: Literal["time", "number", "text", "other"]
     cast: str = ""
-    """The SQL type to read it as, where its own has no faithful Arrow form."""
+    """The SQL type to read it as, if its own does not convert to Arrow correctly."""
 
     @property
     def name(self) -> str:
@@ -43,18 +43,18 @@ class Column:
 
 @dataclass(frozen=True)
 class Selection:
-    """The part of a table to read, beside the required columns."""
+    """The projection and predicate to push down. Required columns are always read."""
 
     wanted: Collection[str] | None = None
     """Columns to read if they exist. By default, all."""
     others: bool = False
-    """Whether to read something that differs between rows that differ in the other columns."""
+    """Whether to read the other columns, or a digest of them, for deduplication."""
     since: tuple[Column, int] | None = None
     """A time column and a day since 1970: rows dated earlier are left out."""
 
 
 class Warehouse(ABC):
-    """One table or query. Names are quoted, and the only values in its SQL are times of our own."""
+    """One table or query. Identifiers are quoted, and the only literals are computed dates."""
 
     failures: tuple[type[Exception], ...] = (OSError, pa.ArrowException)
     digest_is_cheap = False
@@ -63,7 +63,7 @@ class Warehouse(ABC):
     def __init__(self, table: Table) -> None:
         self.table = table
         self.left_out: list[Column] = []
-        """The columns of which the latest `read` gave no trace."""
+        """The columns that the latest `read` neither returned nor included in a digest."""
 
     @abstractmethod
     def table_name(self) -> str:
@@ -87,7 +87,7 @@ class Warehouse(ABC):
 
     @cached_property
     def columns(self) -> list[Column]:
-        with self._explained():
+        with self._translated_errors():
             return self.describe()
 
     @property
@@ -95,17 +95,17 @@ class Warehouse(ABC):
         return [column.name for column in self.columns]
 
     def find(self, names: Collection[str]) -> dict[str, Column]:
-        """The columns that exist among `names`, however they are spelled."""
+        """The columns that match `names`, ignoring case and separators."""
         positions = match_columns(self.names, names)
         return {name: self.columns[position] for name, position in positions.items()}
 
     def read(self, required: Required, selection: Selection) -> Iterator[pa.Table]:
-        """The selected rows. It raises rather than end before the last one."""
+        """The selected rows. An incomplete read raises an error."""
         try:
             require_columns(self.names, required)
             chosen = self.columns
             if selection.wanted is not None:
-                chosen = self._holding([*required, *selection.wanted])
+                chosen = self._columns_for([*required, *selection.wanted])
         except WarehouseError:
             raise
         except TowerlineError as error:
@@ -115,7 +115,7 @@ class Warehouse(ABC):
         digest = self.digest(others) if others and selection.others else None
         if selection.others and not digest:
             chosen = self.columns
-        with self._explained():
+        with self._translated_errors():
             yield from self.select(chosen, digest, selection.since)
 
     def select(
@@ -146,7 +146,7 @@ class Warehouse(ABC):
             f"{self.reference(user)} AS c1 FROM {self.relation()} "
             f"WHERE {value} >= {low} AND {value} < {high}) d GROUP BY c0 HAVING COUNT(c1) > 0"
         )
-        with self._explained():
+        with self._translated_errors():
             parts = [rows.rename_columns(["day", "users"]) for rows in self.execute(query)]
         if not parts:
             return np.empty(0, np.int32), np.empty(0, np.int32)
@@ -154,7 +154,7 @@ class Warehouse(ABC):
         return found[0].cast(pa.int32()).to_numpy(), found[1].cast(pa.int64()).to_numpy()
 
     def relation(self) -> str:
-        """What follows FROM. The line ends keep a comment in the query from reaching further."""
+        """The FROM clause. The newlines end any trailing comment in the user's query."""
         query = self.table.query
         return f"(\n{query.strip().rstrip(';')}\n) t" if query else f"{self.table_name()} t"
 
@@ -162,14 +162,14 @@ class Warehouse(ABC):
         # Without the alias, some databases take an unknown quoted name for a string.
         return ".".join(["t", *map(self.quoted, column.path)])
 
-    def _holding(self, names: Collection[str]) -> list[Column]:
-        """The columns of these names, and the lists of records that may have the rest as fields."""
+    def _columns_for(self, names: Collection[str]) -> list[Column]:
+        """The columns with these names, or the nested columns that may contain them."""
         found = match_columns(self.names, names)
         positions = {found.get(name, parent_column(self.names, name)) for name in names}
         return [column for position, column in enumerate(self.columns) if position in positions]
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translated_errors(self) -> Iterator[None]:
         try:
             yield
         except self.failures as error:

@@ -9,7 +9,7 @@ from towerline.data.sources.warehouses.adbc import AdbcWarehouse
 from towerline.data.sources.warehouses.base import Column
 
 # Other types arrive in their binary form, in which money is 100 times too large.
-_FAITHFUL = (
+_NATIVE_TYPES = (
     *("bool", "int2", "int4", "int8", "float4", "float8"),
     *("text", "varchar", "bytea", "date", "timestamp", "timestamptz"),
 )
@@ -39,7 +39,9 @@ class PostgreSQL(AdbcWarehouse):
 
     def columns_of(self, field: pa.Field, parents: tuple[str, ...] = ()) -> list[Column]:
         name = field.metadata[b"POSTGRESQL:type"].decode()
-        if name.removeprefix("_") in _FAITHFUL:  # The type of an array starts with an underscore.
+        if (
+            name.removeprefix("_") in _NATIVE_TYPES
+        ):  # The type of an array starts with an underscore.
             return super().columns_of(field)
         return [Column((field.name,), "text", "text[]" if pa.types.is_list(field.type) else "text")]
 
