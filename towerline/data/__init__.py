@@ -1,4 +1,4 @@
-"""Reading, checking and splitting event logs."""
+"""Event logs: reading, validating and splitting them."""
 
 from typing import TYPE_CHECKING
 
@@ -7,8 +7,8 @@ from towerline.schema import ITEM, SLICE, TIME, USER, WEIGHT
 
 if TYPE_CHECKING:
     from towerline.data.columns.types import typed_table
+    from towerline.data.etl import ingest, read_items
     from towerline.data.log import EventLog
-    from towerline.data.preparing import ingest, read_items
     from towerline.data.profile import Change, Profile, drift
     from towerline.data.split import TEST, TRAIN, VALIDATION, Split
 
@@ -31,11 +31,11 @@ __all__ = [
     "typed_table",
 ]
 
-# A request reads its ids with this package, and must not wait for DuckDB's import.
+# Lazy, because serving imports this package and should not pay for importing DuckDB.
 _HOMES = {
     "EventLog": "log",
     "typed_table": "columns",
-    **dict.fromkeys(["ingest", "read_items"], "preparing"),
+    **dict.fromkeys(["ingest", "read_items"], "etl"),
     **dict.fromkeys(["Change", "Profile", "drift"], "profile"),
     **dict.fromkeys(["TEST", "TRAIN", "VALIDATION", "Split"], "split"),
 }

@@ -1,4 +1,4 @@
-"""The schema's column types, and how values are read as each."""
+"""The schema's column types, and how each parses its values."""
 
 from towerline.data.columns.types import (
     CATEGORIES,
@@ -9,6 +9,7 @@ from towerline.data.columns.types import (
     TEXT,
     VECTOR,
     ColumnType,
+    column_types,
     columns_of,
     typed_table,
 )
@@ -22,6 +23,7 @@ __all__ = [
     "TEXT",
     "VECTOR",
     "ColumnType",
+    "column_types",
     "columns_of",
     "typed_table",
 ]

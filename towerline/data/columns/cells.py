@@ -1,4 +1,4 @@
-"""Python values, as spreadsheets, JSON and DataFrames hold them, gathered into Arrow tables."""
+"""Converting Python values from spreadsheets, JSON and DataFrames to Arrow."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -49,8 +49,8 @@ def table_of_frame(frame: pd.DataFrame) -> pa.Table:
     return pa.table(columns, names=[str(name) for name in frame.columns])
 
 
-def unnested(table: pa.Table) -> pa.Table:
-    """The fields of a record column `user` become columns such as `user.id`."""
+def flatten_structs(table: pa.Table) -> pa.Table:
+    """Flatten struct columns: the fields of `user` become columns such as `user.id`."""
     while any(pa.types.is_struct(kind) for kind in table.schema.types):
         table = table.flatten()
     return table

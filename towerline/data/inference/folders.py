@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from towerline.data.header import holder_of
-from towerline.data.joins import refuse_unjoined
-from towerline.data.source import Source
+from towerline.data.sources import Source
+from towerline.data.sources.header import parent_column
+from towerline.data.sources.joins import reject_unjoined_tables
 from towerline.errors import TowerlineError
 from towerline.names import match_columns
 
@@ -16,7 +16,7 @@ Headers = Mapping[Path, list[str]]
 
 
 def read_headers(source: Source) -> Headers:
-    """The columns of files spread over a folder. Nothing where there are not several files."""
+    """The headers of evenly spaced files. Empty unless there are several files."""
     count, headers = len(source.files), {}
     for number in np.unique(np.linspace(0, count - 1, _FILES).round()) if count > 1 else ():
         if chunk := next(source.file_chunks(int(number), {}), None):
@@ -29,7 +29,7 @@ def file_without(headers: Headers, column: str) -> Path | None:
 
 
 def _has(header: list[str], column: str) -> bool:
-    return bool(match_columns(header, [column])) or holder_of(header, column) is not None
+    return bool(match_columns(header, [column])) or parent_column(header, column) is not None
 
 
 def require_one_table(source: Source, headers: Headers, user: str, item: str) -> None:
@@ -38,7 +38,7 @@ def require_one_table(source: Source, headers: Headers, user: str, item: str) ->
         return
     whole = [file for file, header in headers.items() if _has(header, user) and _has(header, item)]
     if not whole:
-        refuse_unjoined(source, user, item, {user: "the user id", item: "the item id"})
+        reject_unjoined_tables(source, user, item, {user: "the user id", item: "the item id"})
     one = whole[0] if whole else next(file for file in headers if file != other)
     shown = " and ".join(f"{file.name} has {headers[file][:_SHOWN]}" for file in (one, other))
     raise TowerlineError(
