@@ -84,6 +84,7 @@ def test_the_terminal_has_a_line_per_step_and_no_noise(first):
     lines = first.stderr.splitlines()
     finished = [line[2:15].strip() for line in lines if line.startswith("✓")]
     assert finished == [*TITLES.values(), "Score in bulk"]
+    assert any(line.split()[:2] == ["Train", "100%"] for line in lines)
     assert "buy it again" in first.stderr
     assert first.report in first.stderr
     for noise in ("tensorflow", "kfp", "warning", "traceback"):

@@ -19,13 +19,13 @@ from pathlib import Path
 from unittest.mock import patch
 
 import yaml
+from kfp import local
 from kfp.components import load_component_from_text
 from kfp.local.status import Status
 from kfp.local.subprocess_task_handler import SubprocessTaskHandler
 
 from tests.buckets import emulated_gcs_bucket
 from towerline.data.example import write_example
-from towerline.platforms.local import execute
 from towerline.registry import Registry
 from towerline.steps import TITLES
 from towerline.storage import open_storage
@@ -107,8 +107,9 @@ class Containers:
         pipeline = load_component_from_text(yaml.safe_dump(job["pipelineSpec"]))
         runtime = job["runtimeConfig"]
         artifacts = self.mount / runtime["gcsOutputDirectory"].removeprefix("gs://")
+        local.init(local.SubprocessRunner(use_venv=False), str(artifacts), raise_on_error=False)
         with patch.object(SubprocessTaskHandler, "run", run_step), redirect_stdout(io.StringIO()):
-            execute(pipeline, runtime["parameterValues"], artifacts)
+            pipeline(**runtime["parameterValues"])
         return steps
 
 

@@ -191,7 +191,7 @@ def test_the_submitted_spec_trains_and_publishes_a_model(account, tmp_path):
     places = {name: str(getattr(example, name)) for name in ("events", "users", "items")}
     parameters = account.parameters(job) | places | {"root": str(tmp_path / "root")}
     pipeline = load_component_from_text(yaml.safe_dump(job["pipeline_spec"]))
-    assert execute(pipeline, parameters, tmp_path / "artifacts")
+    assert execute(pipeline, parameters, tmp_path / "artifacts", tmp_path / "logs")
 
     retriever = Retriever.load(resolve_model(tmp_path / "root"))
     assert len(retriever.recommend(retriever.user_ids[0], k=5).items) == 5

@@ -1,6 +1,5 @@
-"""A line per step and a bar in training, drawn from the steps' plain log lines."""
+"""A line per step and a bar in training, drawn from the steps' structured events."""
 
-import re
 from pathlib import Path
 from typing import Self
 
@@ -10,21 +9,18 @@ from rich.table import Table
 from rich.text import Text
 
 from towerline.steps import TITLES
+from towerline.steps.events import StepEvent
 
 _TITLE_WIDTH = max(map(len, TITLES.values()))
-_TRAINING = re.compile(r"step (\d+)/(\d+) (.*)")
-_FINISHED = re.compile(r"(\w+) finished in ([\d.]+) s and \d+ MB: ?(.*)")
-_STOPPED = re.compile(r"(\w+) (failed|refused): (.*)")
-_KFP = re.compile(r"\[KFP Executor |[\d:.]+ - [A-Z]+ - |-+$")
 
 
 class StepDisplay:
-    """Takes every line of every step, keeps it in that step's log, and shows what matters."""
+    """Call it with each event. `logs` is the folder of the steps' logs."""
 
     def __init__(self, console: Console, logs: Path) -> None:
         self.step = ""
         """The latest step to start."""
-        self._stated_cause = self._last_line = ""
+        self._stated_cause = ""
         self._console, self._logs = console, logs
         self._warnings: list[str] = []
         self._quarter = 0
@@ -43,14 +39,18 @@ class StepDisplay:
 
     @property
     def cause(self) -> str:
-        """Why the latest step failed. A killed process can only be quoted."""
-        return self._stated_cause or (
+        """Why the latest step failed. A killed step reports nothing, so its log is quoted."""
+        if self._stated_cause:
+            return self._stated_cause
+        log = self._logs / f"{self.step}.log"
+        output = log.read_text("utf-8", errors="replace") if log.exists() else ""
+        last_line = output.strip().rpartition("\n")[2]
+        return (
             f"the step {self.step} ended without a message, as when it runs out of memory; "
-            f"its last line was: {self._last_line}"
+            f"its last line was: {last_line}"
         )
 
     def __enter__(self) -> Self:
-        self._logs.mkdir(parents=True, exist_ok=True)
         self._bar.start()
         return self
 
@@ -58,23 +58,19 @@ class StepDisplay:
         if not self._bar.disable:
             self._bar.stop()
 
-    def __call__(self, step: str, line: str) -> None:
-        with (self._logs / f"{step}.log").open("a", encoding="utf-8") as log:
-            log.write(f"{line}\n")
-        if step != self.step:
-            self._begin(step)
-        line = line.strip()
-        if training := _TRAINING.fullmatch(line):
-            self._advance(int(training[1]), int(training[2]), training[3])
-        elif (finished := _FINISHED.fullmatch(line)) and finished[1] == step:
-            self._end(Text("✓", "green"), f"{finished[2]} s", finished[3])
-        elif (stopped := _STOPPED.fullmatch(line)) and stopped[1] == step:
-            self._end(Text("✗", "red"), "", stopped[2])
-            self._stated_cause = stopped[3]
-        elif line.startswith("warning: "):
-            self._warnings.append(line.removeprefix("warning: "))
-        if line and not _KFP.match(line):
-            self._last_line = line
+    def __call__(self, event: StepEvent) -> None:
+        match event.kind:
+            case "launched" if event.step != self.step:
+                self._begin(event.step)
+            case "progress":
+                self._advance(event.done, event.total, event.text)
+            case "warning":
+                self._warnings.append(event.text)
+            case "finished":
+                self._end(event.step, Text("✓", "green"), f"{event.seconds:.1f} s", event.text)
+            case "failed" | "refused":
+                self._end(event.step, Text("✗", "red"), "", event.kind)
+                self._stated_cause = event.text
 
     def _begin(self, step: str) -> None:
         self.step, self._quarter = step, 0
@@ -89,9 +85,9 @@ class StepDisplay:
             self._quarter = quarter
             self._row(Text(" "), TITLES.get(self.step, ""), f"{done / total:.0%}", Text(detail))
 
-    def _end(self, mark: Text, took: str, summary: str) -> None:
+    def _end(self, step: str, mark: Text, took: str, summary: str) -> None:
         self._clear_bar()
-        self._row(mark, TITLES.get(self.step, self.step), took, Text(summary, "dim"))
+        self._row(mark, TITLES.get(step, step), took, Text(summary, "dim"))
         for warning in self._warnings:
             self._row(Text(" "), "", "", Text(warning, "yellow"))
         self._warnings.clear()

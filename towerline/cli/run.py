@@ -83,20 +83,18 @@ def _execute(request: Request, file: Path | None, registry: Registry) -> tuple["
         logs = (beside_root or Path(elsewhere)) / "logs"
         display = StepDisplay(err, logs)
         try:
-            with (
-                TemporaryDirectory(prefix=ARTIFACTS, dir=beside_root) as scratch,
-                display,
-                local.output_to(display),
-            ):
-                succeeded = local.execute(pipeline, request.parameters(), Path(scratch))
+            with TemporaryDirectory(prefix=ARTIFACTS, dir=beside_root) as scratch, display:
+                parameters = request.parameters()
+                succeeded = local.execute(pipeline, parameters, Path(scratch), logs, display)
         except KeyboardInterrupt:
             _ended(request, display.step, "interrupted")
             raise
-        except OSError as error:  # The artifacts are gone by now, so a full disk has room again.
+        except (OSError, TowerlineError) as error:
+            # The artifacts are gone by now, so a full disk has room for the record.
             _ended(request, display.step, str(error))
             raise
         finally:
-            for log_file in [] if beside_root else logs.iterdir():
+            for log_file in [] if beside_root else logs.glob("*.log"):
                 registry.storage.upload(log_file, f"{folder}/logs/{log_file.name}")
         if succeeded:
             return StepContext(request.root, request.run_id).record, ""

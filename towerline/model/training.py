@@ -99,10 +99,12 @@ class Trainer:
             last = max(progress.step, int(min(progress.total_steps, self._last_step_in_budget)))
             last = progress.step if progress.finished else last
             epoch, epochs = (math.ceil(each / self._per_epoch) for each in (progress.step, last))
-            logger.info(
-                "step %d/%d epoch %d/%d loss %.3f negatives above the positive %.1f",
-                *(progress.step, last, epoch, epochs, loss, outscoring),
+            text = (
+                f"epoch {epoch}/{epochs} loss {loss:.3f} "
+                f"negatives above the positive {outscoring:.1f}"
             )
+            event = {"kind": "progress", "done": progress.step, "total": last, "text": text}
+            logger.info("step %d/%d %s", progress.step, last, text, extra={"event": event})
         return float(loss)
 
     def _fit_into_budget(self) -> None:

@@ -1,6 +1,7 @@
 """What every step shares: plain log lines, the run's record under the root, and how it fails."""
 
 import logging
+import os
 import resource
 import signal
 import sys
@@ -16,6 +17,7 @@ from towerline.runs.liveness import watched
 from towerline.runs.record import Outcome, RunRecord
 from towerline.runs.store import read_records, write_index
 from towerline.steps import REFUSED, STARTED
+from towerline.steps.events import EVENTS_VARIABLE, EventHandler
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +76,7 @@ class StepContext:
 @contextmanager
 def step(name: str, root: str, run_id: str, *, writes: bool = True) -> Iterator[StepContext]:
     """Time a step and record how it ends. Any error becomes one line and exit status 1."""
-    with _plain_log(), _sigterm_as_error():
+    with _step_logging(name), _sigterm_as_error():
         logger.info("%s started", name)
         run = None
         try:
@@ -89,18 +91,25 @@ def step(name: str, root: str, run_id: str, *, writes: bool = True) -> Iterator[
             )
         except Exception as error:
             cause = _cause(error)
-            logger.info("%s failed: %s", name, cause)
+            event = {"kind": "failed", "text": cause}
+            logger.info("%s failed: %s", name, cause, extra={"event": event})
             if run and run.record.outcome == "running":
                 # The root may be the very thing that failed, and the cause is logged already.
                 with suppress(TowerlineError, OSError):
                     run.end("failed", cause)
             raise SystemExit(1) from None
-        logger.info("%s finished in %.1f s and %d MB: %s", name, seconds, megabytes, run.summary)
+        logger.info(
+            "%s finished in %.1f s and %d MB: %s",
+            *(name, seconds, megabytes, run.summary),
+            extra={"event": {"kind": "finished", "seconds": seconds, "text": run.summary}},
+        )
 
 
 def refuse(name: str, reason: str) -> NoReturn:
     """Fail the step, so that the platform's alerts fire."""
-    logger.info("%s refused: %s", name, reason)
+    logger.info(
+        "%s refused: %s", name, reason, extra={"event": {"kind": "refused", "text": reason}}
+    )
     raise SystemExit(REFUSED)
 
 
@@ -131,18 +140,23 @@ class _PlainFormatter(logging.Formatter):
 
 
 @contextmanager
-def _plain_log() -> Iterator[None]:
-    handler = logging.StreamHandler(sys.stdout)
-    handler.setFormatter(_PlainFormatter())
+def _step_logging(name: str) -> Iterator[None]:
+    """Log plain text to stdout, and structured events too if the local runner asks for them."""
+    handlers: list[logging.Handler] = [logging.StreamHandler(sys.stdout)]
+    handlers[0].setFormatter(_PlainFormatter())
+    if events := os.environ.get(EVENTS_VARIABLE):
+        handlers.append(EventHandler(name, events))
     library = logging.getLogger("towerline")
     earlier = library.handlers, library.propagate, library.level
-    library.handlers, library.propagate = [handler], False
+    library.handlers, library.propagate = handlers, False
     library.setLevel(logging.INFO)
     try:
         yield
     finally:
         library.handlers, library.propagate, level = earlier
         library.setLevel(level)
+        for handler in handlers:
+            handler.close()
 
 
 def _peak_megabytes() -> float:
