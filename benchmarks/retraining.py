@@ -22,7 +22,7 @@ import pandas as pd
 from tabulate import tabulate
 
 from towerline.config import Settings
-from towerline.platforms.dag import Request
+from towerline.platforms.dag import RunRequest
 from towerline.registry import Registry
 from towerline.runs.record import RunRecord
 from towerline.runs.store import read_record
@@ -64,7 +64,7 @@ class Replay:
         shutil.rmtree(work, ignore_errors=True)
         root = shutil.copytree(self.root, work / "root")
         cold = ["retraining.warm_start=false", "retraining.skip_unchanged=false"]
-        request = Request(
+        request = RunRequest(
             self.schema,
             str(self.export),
             root=str(root),

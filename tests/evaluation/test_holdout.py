@@ -6,7 +6,7 @@ from towerline.config import Settings
 from towerline.data import ingest
 from towerline.dates import DAY
 from towerline.evaluation.holdout import PAST, Holdout
-from towerline.evaluation.slices import exposure, slice_figures
+from towerline.evaluation.slices import exposure, slice_metrics
 from towerline.features import Histories
 from towerline.questions import NEXT_EVENT, NEXT_VISIT
 from towerline.schema import Schema
@@ -40,7 +40,7 @@ def holdout_of(log, exclude_seen, max_users, seed, question=NEXT_VISIT):
 
 
 def wanted(holdout):
-    rows = zip(holdout.user_ids, holdout.wanted.toarray(), strict=True)
+    rows = zip(holdout.user_ids, holdout.relevant.toarray(), strict=True)
     return {user: set(holdout.item_ids[row > 0]) for user, row in rows}
 
 
@@ -69,7 +69,7 @@ def test_nothing_is_wanted_that_was_disliked_before_or_has_left_the_catalogue():
     log = log_of([*EVENTS, ("long", "b", 50), ("bob", "b", 108)], schema, items)
     holdout = holdout_of(log, False, 100, 0)
     assert wanted(holdout) == {"ann": {"a"}, "bob": {"a"}, "cold": {"b"}}
-    assert holdout.banned.nnz == 0  # A dislike in the test slice is not known yet.
+    assert holdout.excluded.nnz == 0  # A dislike in the test slice is not known yet.
 
 
 def test_counts_take_in_validation_events_and_no_test_event(log):
@@ -88,7 +88,7 @@ def test_the_sample_of_users_follows_the_seed(log):
 
 def test_slices_worked_by_hand(log):
     everyone_gets_a = np.zeros((4, 1), int)
-    slices = slice_figures(holdout_of(log, False, 100, 0), {"model": everyone_gets_a}, 10)
+    slices = slice_metrics(holdout_of(log, False, 100, 0), {"model": everyone_gets_a}, 10)
     assert {one.name: (one.users, one.figures["model"]["recall@10"].value) for one in slices} == {
         "cold users": (1, 0),
         "short histories": (2, 0.75),

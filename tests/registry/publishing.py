@@ -52,7 +52,7 @@ def _die_at(storage, stage):
         return run
 
     if "://" in storage.uri():
-        for name in ("upload", "write", "swap"):
+        for name in ("upload", "write", "compare_and_swap"):
             setattr(storage, name, watched(getattr(storage, name)))
     else:
         Path.replace = watched(Path.replace)

@@ -176,17 +176,17 @@ def test_two_publishers_at_once_lose_no_version(root, first_ever):
     both_have_read, first_has_written = threading.Barrier(2, timeout=30), threading.Event()
 
     def race(name, registry):
-        swap = registry.storage.swap
+        swap = registry.storage.compare_and_swap
 
         def swap_on_a_stale_read(*arguments):
-            registry.storage.swap = swap
+            registry.storage.compare_and_swap = swap
             both_have_read.wait()
             assert name == "a" or first_has_written.wait(30)
             written = swap(*arguments)
             first_has_written.set()
             return written
 
-        registry.storage.swap = swap_on_a_stale_read
+        registry.storage.compare_and_swap = swap_on_a_stale_read
         return publish(registry, name, day=1)
 
     with ThreadPoolExecutor(2) as pool:

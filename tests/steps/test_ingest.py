@@ -10,7 +10,7 @@ import pytest
 import towerline
 from tests.steps.running import SCHEMA, last_record, run_ingest, run_step, shop_events
 from towerline.config import Settings
-from towerline.platforms.dag import Request
+from towerline.platforms.dag import RunRequest
 from towerline.registry import Registry
 from towerline.schema import Schema
 from towerline.steps.plan import RunPlan, code_version
@@ -172,7 +172,7 @@ def test_settings_and_schema_survive_the_pipeline_parameters(tmp_path):
     overrides = ["seed=9007199254740993", "model.hidden_dims=[64,32]", "evaluation.ks=[3]"]
     settings, schema = Settings.load(None, overrides), Schema.model_validate(SCHEMA)
     shop_events().to_csv(tmp_path / "events.csv", index=False)
-    request = Request(schema, str(tmp_path / "events.csv"), "", "", str(tmp_path), settings)
+    request = RunRequest(schema, str(tmp_path / "events.csv"), "", "", str(tmp_path), settings)
 
     run_step("ingest", tmp_path, **request.parameters())
 

@@ -16,7 +16,7 @@ app = typer.Typer(help="List, promote, roll back and export model versions.", no
 
 @app.command("list")
 def list_versions(root: Root = DEFAULT_ROOT, as_json: AsJson = False) -> None:
-    """List the versions, oldest first, with the figures of the runs that made them."""
+    """List the versions, oldest first, with the metrics of the runs that made them."""
     registry = Registry(root)
     versions, live = registry.versions(), registry.live_id()
     if as_json:

@@ -10,7 +10,7 @@ from typer import Option
 from towerline.config import Settings
 from towerline.config.inputs import Table, input_parameter, parse_input
 from towerline.errors import TowerlineError
-from towerline.platforms.dag import Request
+from towerline.platforms.dag import RunRequest
 
 DEFAULT_ROOT = "towerline-runs"
 
@@ -64,7 +64,7 @@ def load_request(
     items: str | None,
     root: str,
     settings: Settings,
-) -> Request:
+) -> RunRequest:
     """Check the data options against each other, and read the schema. Flags beat `inputs`."""
     from towerline.schema import Schema
 
@@ -85,4 +85,4 @@ def load_request(
     events, users, items = (
         input_parameter(tables.get(role)) for role in ("events", "users", "items")
     )
-    return Request(Schema.load(file) if file else None, events, users, items, root, settings)
+    return RunRequest(Schema.load(file) if file else None, events, users, items, root, settings)

@@ -11,11 +11,11 @@ from towerline.cli.options import ConfigFile, Overrides
 from towerline.config import Settings
 from towerline.config.platform import PlatformSettings
 from towerline.errors import TowerlineError
-from towerline.platforms.remote import Remote
+from towerline.platforms.remote import RemotePlatform
 
 BUILD = ("target", "image", "gpus", "gpu_type")
-PLACE = ("target", "host", "namespace", "project", "region")
-RUN = (*BUILD, *PLACE, "root", "name", "service_account", "network", "experiment")
+CONNECTION = ("target", "host", "namespace", "project", "region")
+RUN = (*BUILD, *CONNECTION, "root", "name", "service_account", "network", "experiment")
 
 DryRun = Annotated[bool, Option("--dry-run", help="Print the request as JSON; contact nothing.")]
 
@@ -55,7 +55,7 @@ def _flag(name: str) -> Any:
     return Annotated[kind, Option(help=summary, rich_help_panel="Platform", show_default=False)]
 
 
-def remote_for(platform: PlatformSettings) -> Remote:
+def remote_for(platform: PlatformSettings) -> RemotePlatform:
     if platform.required("target") == "kfp":
         from towerline.platforms.kubeflow import Kubeflow
 

@@ -13,7 +13,7 @@ from towerline.cli import options
 from towerline.cli.options import DEFAULT_ROOT, err, load_request, out
 from towerline.config import Settings
 from towerline.errors import TowerlineError
-from towerline.platforms.dag import Request, load_pipeline
+from towerline.platforms.dag import RunRequest, load_pipeline
 from towerline.registry import Registry, new_id
 from towerline.steps import REFUSED
 from towerline.storage import is_remote
@@ -52,46 +52,46 @@ def run(
     request = load_request(schema, events, users, items, root, settings)
     request = replace(request, root=registry.storage.uri(), run_id=new_id())
     record, failure = _execute(request, pipeline, registry)
-    shown = _run_with_figures(registry, record)
+    shown = _record_with_metrics(registry, record)
     if as_json:
         print(json.dumps(_result(registry, record, shown)))
     if failure:
         raise TowerlineError(failure)
-    _print_closing(registry, record, shown, as_json)
+    _print_summary(registry, record, shown, as_json)
     if record.outcome == "refused":
         raise typer.Exit(REFUSED)
 
 
-def _execute(request: Request, file: Path | None, registry: Registry) -> tuple["RunRecord", str]:
+def _execute(request: RunRequest, file: Path | None, registry: Registry) -> tuple["RunRecord", str]:
     """Run the DAG. Returns its record, and the cause if a step failed."""
     from towerline.cli.progress import StepDisplay
     from towerline.platforms import local
-    from towerline.runs.liveness import leading
+    from towerline.runs.liveness import hold_run_lock
     from towerline.steps.context import STOPPED, StepContext
-    from towerline.steps.leftovers import ARTIFACTS
+    from towerline.steps.garbage_collection import ARTIFACTS_PREFIX
 
     pipeline = load_pipeline(file=file)
     folder = f"runs/{request.run_id}"
-    # The first write finds a root that cannot be used, before any work is done.
+    # Writing the record first detects an unusable root before any work is done.
     StepContext(request.root, request.run_id).update()
     # Artifacts can be large, and the system's temporary folder is often small.
     beside_root = None if is_remote(request.root) else Path(registry.storage.uri(folder))
     with (
         TemporaryDirectory() as elsewhere,
-        leading(beside_root or Path(elsewhere)) as stopped,
+        hold_run_lock(beside_root or Path(elsewhere)) as stopped,
     ):
         logs = (beside_root or Path(elsewhere)) / "logs"
         display = StepDisplay(err, logs)
         try:
-            with TemporaryDirectory(prefix=ARTIFACTS, dir=beside_root) as scratch, display:
+            with TemporaryDirectory(prefix=ARTIFACTS_PREFIX, dir=beside_root) as scratch, display:
                 parameters = request.parameters()
                 succeeded = local.execute(pipeline, parameters, Path(scratch), logs, display)
         except KeyboardInterrupt:
-            _ended(request, display.step, "interrupted")
+            _close_record(request, display.step, "interrupted")
             raise
         except (OSError, TowerlineError) as error:
             # The artifacts are gone by now, so a full disk has room for the record.
-            _ended(request, display.step, str(error))
+            _close_record(request, display.step, str(error))
             raise
         finally:
             for log_file in [] if beside_root else logs.glob("*.log"):
@@ -99,15 +99,15 @@ def _execute(request: Request, file: Path | None, registry: Registry) -> tuple["
         if succeeded:
             return StepContext(request.root, request.run_id).record, ""
         cause = STOPPED if stopped.is_set() else display.cause
-        record = _ended(request, display.step, cause)
+        record = _close_record(request, display.step, cause)
     if record.outcome == "refused":
         return record, ""
     log = registry.storage.uri(f"{folder}/logs/{display.step}.log")
     return record, f"{cause}\nThe step's log is {log}"
 
 
-def _ended(request: Request, step: str, cause: str) -> "RunRecord":
-    """The record of a run that stopped. A step that was killed could not close it."""
+def _close_record(request: RunRequest, step: str, cause: str) -> "RunRecord":
+    """Mark the record as failed if it is still open, as after a step was killed."""
     from towerline.steps.context import StepContext
 
     stopped = StepContext(request.root, request.run_id)
@@ -117,8 +117,8 @@ def _ended(request: Request, step: str, cause: str) -> "RunRecord":
     return stopped.record
 
 
-def _run_with_figures(registry: Registry, record: "RunRecord") -> "RunRecord":
-    """A run that was skipped has no figures of its own, so it shows the live model's."""
+def _record_with_metrics(registry: Registry, record: "RunRecord") -> "RunRecord":
+    """A skipped run has no metrics of its own, so it shows the live model's."""
     from towerline.steps.plan import version_record
 
     if record.outcome == "skipped" and record.live_version and not record.evaluation:
@@ -147,14 +147,14 @@ def _result(registry: Registry, record: "RunRecord", shown: "RunRecord") -> dict
     }
 
 
-def _print_closing(
+def _print_summary(
     registry: Registry, record: "RunRecord", shown: "RunRecord", as_json: bool
 ) -> None:
-    from towerline.runs.report.markdown import figures_table
+    from towerline.runs.report.markdown import metrics_table
 
     console, uri = err if as_json else out, registry.storage.uri
     if shown.evaluation and shown.evaluation.metrics:
-        console.print(figures_table(shown.evaluation))
+        console.print(metrics_table(shown.evaluation))
     style = {"promoted": "green", "refused": "red"}.get(record.outcome, "yellow")
     console.print(f"{record.label.capitalize()}. {record.why}", style=style)
     if record.verdict and not record.verdict.promote:

@@ -13,14 +13,14 @@ from towerline.dates import moment
 from towerline.errors import TowerlineError
 from towerline.registry import Registry
 from towerline.runs.record import RunRecord
-from towerline.runs.report import wording
-from towerline.runs.report.markdown import figures_table, logged_metrics
+from towerline.runs.report import formatting
+from towerline.runs.report.markdown import logged_metrics, metrics_table
 from towerline.runs.store import read_record, read_records, write_index
 
 app = typer.Typer(help="List, show and compare runs.", no_args_is_help=True)
 
 _ID_HELP = "An id from `towerline runs list`, any unique part of one, 'latest' or 'live'."
-_STYLES = {"good": "green", "wary": "yellow", "bad": "red", "idle": "dim"}
+_STYLES = {"good": "green", "warning": "yellow", "bad": "red", "idle": "dim"}
 
 
 @app.command("list")
@@ -33,7 +33,7 @@ def list_runs(
     registry = Registry(root)
     runs, live = read_records(registry, limit), registry.live_id()
     if as_json:
-        print(json.dumps({"live": live, "runs": [_brief(run) for run in runs]}))
+        print(json.dumps({"live": live, "runs": [_summary(run) for run in runs]}))
         return
     if not runs:
         out.print(f"No runs under {registry.storage.uri()}.", soft_wrap=True)
@@ -41,7 +41,7 @@ def list_runs(
     table = _table(Column("run", no_wrap=True), "outcome", "NDCG@10", "best baseline", "")
     for run in runs:
         baseline = run.evaluation.baseline_headline if run.evaluation else None
-        figures = map(wording.figure, (run.headline, baseline))
+        figures = map(formatting.format_metric, (run.headline, baseline))
         table.add_row(run.id, _outcome(run), *figures, "live" if run.id == live else "")
     out.print(table)
 
@@ -52,7 +52,7 @@ def show(
     root: Root = DEFAULT_ROOT,
     as_json: AsJson = False,
 ) -> None:
-    """Show a run's outcome, the reason for it, and its figures."""
+    """Show a run's outcome, the reason for it, and its metrics."""
     registry = Registry(root)
     record = _find(registry, run)
     if as_json:
@@ -61,8 +61,8 @@ def show(
     out.print(Text.assemble(f"Run {record.id}: ", _outcome(record)))
     out.print(f"{record.why} {record.remedy}".strip(), soft_wrap=True)
     if record.evaluation:
-        out.print(figures_table(record.evaluation))
-    steps = (f"{step} {wording.duration(seconds)}" for step, seconds in record.seconds.items())
+        out.print(metrics_table(record.evaluation))
+    steps = (f"{step} {formatting.duration(seconds)}" for step, seconds in record.seconds.items())
     facts = {
         "Started": moment(record.started),
         "Events": record.source,
@@ -81,23 +81,23 @@ def compare(
     root: Root = DEFAULT_ROOT,
     as_json: AsJson = False,
 ) -> None:
-    """Set two runs side by side: figures, times, and the settings that differ."""
+    """Set two runs side by side: metrics, times, and the settings that differ."""
     registry = Registry(root)
     one, other = _find(registry, first), _find(registry, second)
-    figures = _side_by_side(_figures(one), _figures(other))
-    chosen = _side_by_side(wording.flattened(one.settings), wording.flattened(other.settings))
+    figures = _side_by_side(_metrics(one), _metrics(other))
+    chosen = _side_by_side(formatting.flattened(one.settings), formatting.flattened(other.settings))
     settings = {key: pair for key, pair in chosen.items() if pair[0] != pair[1]}
     same_data = one.profile.get("fingerprint", one.id) == other.profile.get("fingerprint", other.id)
     if as_json:
         found = {"figures": figures, "settings": settings, "same_data": same_data}
-        print(json.dumps({"runs": [_brief(one), _brief(other)], **found}))
+        print(json.dumps({"runs": [_summary(one), _summary(other)], **found}))
         return
     columns = [Column(name, justify="right", overflow="fold") for name in (one.id, other.id)]
     table = _table(Column(no_wrap=True), *columns, Column("change", justify="right"))
     table.add_row("outcome", _outcome(one), _outcome(other))
     for name, (then, now) in figures.items():
-        write = wording.figure if "@" in name else wording.plain
-        table.add_row(name, write(then), write(now), wording.change(now, then))
+        write = formatting.format_metric if "@" in name else formatting.plain
+        table.add_row(name, write(then), write(now), formatting.relative_change(now, then))
     for name, pair in settings.items():
         table.add_row(name, *map(json.dumps, pair))
     out.print(table)
@@ -134,15 +134,15 @@ def _table(*columns: Column | str) -> Table:
 
 
 def _outcome(run: RunRecord) -> Text:
-    return Text(run.label, _STYLES[wording.tone(run)])
+    return Text(run.label, _STYLES[formatting.severity(run)])
 
 
-def _brief(run: RunRecord) -> dict[str, Any]:
+def _summary(run: RunRecord) -> dict[str, Any]:
     brief = run.model_dump(mode="json", include={"id", "started", "finished", "outcome", "version"})
     return brief | {"reason": run.why, "metrics": run.evaluation.metrics if run.evaluation else {}}
 
 
-def _figures(run: RunRecord) -> dict[str, float]:
+def _metrics(run: RunRecord) -> dict[str, float]:
     logged = logged_metrics(run.evaluation) if run.evaluation else {}
     levels = {name: value for name, value in logged.items() if "_over_" not in name}
     return levels | {"seconds": sum(run.seconds.values())}

@@ -17,11 +17,11 @@ from towerline.cli.options import (
     load_request,
     out,
 )
-from towerline.cli.platform_options import PLACE, RUN, DryRun, platform_flags, remote_for
+from towerline.cli.platform_options import CONNECTION, RUN, DryRun, platform_flags, remote_for
 from towerline.config import Settings
 from towerline.errors import TowerlineError
 from towerline.platforms.cron import Cron
-from towerline.platforms.remote import Remote, Schedule
+from towerline.platforms.remote import RemotePlatform, Schedule
 
 app = Typer(no_args_is_help=True, help="Retrain on a schedule, on Kubeflow or Vertex.")
 
@@ -58,7 +58,7 @@ def create(
 
 
 @app.command("list")
-@platform_flags(*PLACE)
+@platform_flags(*CONNECTION)
 def list_schedules(settings: Settings, as_json: AsJson = False) -> None:
     """List the pipeline schedules of the namespace, or of the project's region."""
     schedules = remote_for(settings.platform).schedules()
@@ -72,7 +72,7 @@ def list_schedules(settings: Settings, as_json: AsJson = False) -> None:
 
 
 @app.command()
-@platform_flags(*PLACE, "name")
+@platform_flags(*CONNECTION, "name")
 def pause(settings: Settings) -> None:
     """Start no more runs until the schedule is resumed."""
     remote = remote_for(settings.platform)
@@ -83,9 +83,9 @@ def pause(settings: Settings) -> None:
 
 
 @app.command()
-@platform_flags(*PLACE, "name")
+@platform_flags(*CONNECTION, "name")
 def resume(settings: Settings) -> None:
-    """Start runs again. Those that were missed are not made up for."""
+    """Start runs again. Missed runs are not backfilled."""
     remote = remote_for(settings.platform)
     for schedule in _chosen(remote):
         if schedule.state != "active":
@@ -94,7 +94,7 @@ def resume(settings: Settings) -> None:
 
 
 @app.command()
-@platform_flags(*PLACE, "name")
+@platform_flags(*CONNECTION, "name")
 def delete(settings: Settings) -> None:
     """Remove the schedule. The models that it made stay."""
     remote = remote_for(settings.platform)
@@ -103,7 +103,7 @@ def delete(settings: Settings) -> None:
         err.print(f"Deleted '{schedule.name}'.")
 
 
-def _chosen(remote: Remote) -> list[Schedule]:
+def _chosen(remote: RemotePlatform) -> list[Schedule]:
     name = remote.platform.name
     if not (schedules := remote.schedules_named(name)):
         raise TowerlineError(f"--name: no schedule is called '{name}'; see `schedule list`")

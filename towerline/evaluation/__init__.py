@@ -1,6 +1,6 @@
 """Offline evaluation, the gate, and the checks before publishing.
 
-Names load on first use, so that reading a run's record does not import what measured it.
+Names are imported lazily, so that reading a run's record does not import the evaluation code.
 """
 
 from typing import TYPE_CHECKING

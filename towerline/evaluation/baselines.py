@@ -1,4 +1,7 @@
-"""Lists that need no model. Time and memory follow users times k, not the catalogue."""
+"""Popularity, repeat-purchase and co-visitation baselines.
+
+Time and memory scale with users times k, not with the catalogue.
+"""
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,10 +13,11 @@ from towerline.features import Histories
 from towerline.robust import event_limit
 
 HALF_LIFE_SECONDS = 60 * DAY
-# Co-visits: how far apart two events may be, and how many of a user's latest events are read.
-WINDOW, LATEST, DECAY = 5, 20, 0.7
-BACKWARD, OWN, SMOOTHING = 0.5, 0.25, 3
-MOST_EVENTS, MOST_NEIGHBOURS = 3_000_000, 200
+# Co-visitation: the largest distance between two events, and how many recent events of a user are
+# summed, with exponential decay.
+WINDOW, HISTORY_LENGTH, DECAY = 5, 20, 0.7
+BACKWARD_WEIGHT, SELF_WEIGHT, SMOOTHING = 0.5, 0.25, 3
+MAX_EVENTS, MAX_NEIGHBOURS = 3_000_000, 200
 _USERS_PER_BLOCK = 1_000
 
 
@@ -25,59 +29,62 @@ def baseline_lists(
     best = orders["popular"]
     if holdout.recent_counts is not None:
         best = orders["recent"] = best[np.argsort(-holdout.recent_counts[best], kind="stable")]
-    listable = np.zeros(len(holdout.item_ids), bool)
-    listable[catalogue] = True
-    banned = _only(holdout.banned, listable)
-    lists = {name: _first_not_in(banned, order, k) for name, order in orders.items()}
+    eligible = np.zeros(len(holdout.item_ids), bool)
+    eligible[catalogue] = True
+    excluded = _mask_columns(holdout.excluded, eligible)
+    lists = {name: _first_not_in(excluded, order, k) for name, order in orders.items()}
 
     def scored_first(scores: csr_array, rows: slice) -> np.ndarray:
-        scores = _only(scores - scores.multiply(banned[rows] > 0), listable)
-        return _scored_items_first(scores, banned[rows], best, k)
+        scores = _mask_columns(scores - scores.multiply(excluded[rows] > 0), eligible)
+        return _scored_items_first(scores, excluded[rows], best, k)
 
-    blocks = [slice(n, n + _USERS_PER_BLOCK) for n in range(0, banned.shape[0], _USERS_PER_BLOCK)]
+    blocks = [slice(n, n + _USERS_PER_BLOCK) for n in range(0, excluded.shape[0], _USERS_PER_BLOCK)]
     if not holdout.exclude_seen:
-        lists["again"] = scored_first(_affinity(holdout), slice(None))
+        lists["again"] = scored_first(_repeat_scores(holdout), slice(None))
     latest = _latest_events(holdout)
     lists["follows"] = np.concatenate(
-        [scored_first(latest[rows] @ covisits + OWN * latest[rows], rows) for rows in blocks]
+        [
+            scored_first(latest[rows] @ covisits + SELF_WEIGHT * latest[rows], rows)
+            for rows in blocks
+        ]
     )
     return lists
 
 
 def count_covisits(past: Histories, n_items: int) -> csr_array:
-    """[items, items]: how often the second came near the first, over the first's popularity.
+    """[items, items]: co-visitation counts, normalised by the first item's popularity.
 
-    A large log is counted on the users who were active last, and each item keeps its best.
+    A large log is limited to the most recently active users. Each item keeps its top neighbours.
     """
     lengths = past.lengths
     users = np.flatnonzero((lengths > 0) & (lengths <= event_limit(lengths)))
     users = users[np.argsort(-past.times[past.offsets[users + 1] - 1], kind="stable")]
-    events = past.take(users[: np.searchsorted(lengths[users].cumsum(), MOST_EVENTS) + 1])
+    events = past.take(users[: np.searchsorted(lengths[users].cumsum(), MAX_EVENTS) + 1])
     rows, items, near = events.rows, events.items, csr_array((n_items, n_items), dtype="f")
     for step in range(1, WINDOW + 1):
         same = rows[step:] == rows[:-step]
         pairs = items[:-step][same], items[step:][same]
         near += csr_array((np.full(same.sum(), 1 / step, "f"), pairs), near.shape)
-    near += BACKWARD * near.T
-    rows, places = _rows_and_places(near)
-    kept = np.lexsort((-near.data, rows))[places < MOST_NEIGHBOURS]
+    near += BACKWARD_WEIGHT * near.T
+    rows, places = _rows_and_positions(near)
+    kept = np.lexsort((-near.data, rows))[places < MAX_NEIGHBOURS]
     shares = near.data[kept] / (np.bincount(items, minlength=n_items) + SMOOTHING)[rows[kept]]
     return csr_array((shares, (rows[kept], near.indices[kept])), near.shape)
 
 
 def _latest_events(holdout: Holdout) -> csr_array:
     ago = holdout.past.groupby(ROW).cumcount(ascending=False).to_numpy()
-    return holdout.matrix(holdout.past[ago < LATEST], DECAY ** ago[ago < LATEST])
+    return holdout.matrix(holdout.past[ago < HISTORY_LENGTH], DECAY ** ago[ago < HISTORY_LENGTH])
 
 
-def _only(matrix: csr_array, columns: np.ndarray) -> csr_array:
+def _mask_columns(matrix: csr_array, columns: np.ndarray) -> csr_array:
     kept = csr_array(matrix.multiply(columns))
     kept.eliminate_zeros()
     return kept
 
 
-def _affinity(holdout: Holdout) -> csr_array:
-    """How much each user took each item, with recent events counting for more."""
+def _repeat_scores(holdout: Holdout) -> csr_array:
+    """[users, items]: interaction counts with exponential time decay."""
     past = holdout.past
     if holdout.recent_counts is None:
         # Without timestamps, the order of events can only break ties.
@@ -87,10 +94,10 @@ def _affinity(holdout: Holdout) -> csr_array:
 
 
 def _first_not_in(own: csr_array, order: np.ndarray, k: int) -> np.ndarray:
-    """For each row, the first k items of `order` that are not its own."""
+    """For each row, the first k items of `order` that are not in that row of `own`."""
     ranks = csr_array((own.data, _ranks(own, order), own.indptr), own.shape).sorted_indices()
-    rows, places = _rows_and_places(ranks)
-    # An own item pushes back every list position from the one it would have had.
+    rows, places = _rows_and_positions(ranks)
+    # Each skipped item shifts the list by one from the position that it would have had.
     positions = ranks.indices - places
     near = positions < k
     pushes = np.zeros((own.shape[0], k), np.int32)
@@ -100,12 +107,12 @@ def _first_not_in(own: csr_array, order: np.ndarray, k: int) -> np.ndarray:
 
 
 def _scored_items_first(
-    scores: csr_array, banned: csr_array, order: np.ndarray, k: int
+    scores: csr_array, excluded: csr_array, order: np.ndarray, k: int
 ) -> np.ndarray:
-    """Each row's scored items, best first, then the others that are not banned, in `order`."""
+    """Each row's scored items, best first, then the others that are not excluded, in `order`."""
     after_scored = np.maximum(np.arange(k) - np.diff(scores.indptr)[:, None], 0)
-    lists = np.take_along_axis(_first_not_in(scores + banned, order, k), after_scored, axis=1)
-    rows, places = _rows_and_places(scores)
+    lists = np.take_along_axis(_first_not_in(scores + excluded, order, k), after_scored, axis=1)
+    rows, places = _rows_and_positions(scores)
     items = scores.indices[np.lexsort((_ranks(scores, order), -scores.data, rows))]
     lists[rows[places < k], places[places < k]] = items[places < k]
     return lists
@@ -117,7 +124,7 @@ def _ranks(own: csr_array, order: np.ndarray) -> np.ndarray:
     return rank_of[own.indices]
 
 
-def _rows_and_places(matrix: csr_array) -> tuple[np.ndarray, np.ndarray]:
-    """Each entry's row, and its place within that row."""
+def _rows_and_positions(matrix: csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """Each entry's row, and its position within that row."""
     rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
     return rows, np.arange(matrix.nnz) - matrix.indptr[rows]

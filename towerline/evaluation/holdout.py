@@ -1,4 +1,4 @@
-"""The test users, what they took, and what was known before: the same for every system."""
+"""The holdout: test users, their target events and their histories, shared by all systems."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -30,26 +30,28 @@ class Holdout:
     test_users: int
     """How many users have test events, sampled or not."""
     past: pd.DataFrame
-    """ROW, ITEM, TIME, WEIGHT and SLICE of what is known of them, by user and time. Test events
-    among these are sent with the query, as fresh events."""
+    """ROW, ITEM, TIME, WEIGHT and SLICE of their histories, sorted by user and time.
+
+    Test events among these are sent with the query, as fresh events.
+    """
     test: pd.DataFrame
-    """The same, and the context, of their test events that a list could hit."""
+    """The same columns, and the context, of their test events on recommendable items."""
     counts: np.ndarray
     """Events by item before the test slice, of all users but outliers."""
     recent_counts: np.ndarray | None
-    """The same for the last days; None without timestamps."""
+    """The same for the most recent days; None without timestamps."""
     exclude_seen: bool
     in_catalogue: np.ndarray
-    """bool[items]: whether lists may hold each."""
+    """bool[items]: whether each item can be recommended."""
     dislikes: pd.DataFrame
-    """ROW and ITEM of the dislikes that stood before the test slice."""
+    """ROW and ITEM of the dislikes in force before the test slice."""
     question: Question = NEXT_VISIT
 
     @classmethod
     def of(
         cls, log: EventLog, past: Histories, exclude_seen: bool, max_users: int, seed: int
     ) -> dict[Question, "Holdout"]:
-        """Each question about a sample of users. `past` holds all events before the test slice."""
+        """A holdout of sampled users for each task. `past` has all events before the test slice."""
         tested = np.zeros(len(log.user_ids), bool)
         for batch in log.batches([USER], [TEST]):
             tested[_codes(batch, USER)] = True
@@ -71,8 +73,8 @@ class Holdout:
             dislikes=dislikes[(dislikes >= 0).all(axis=1)],
         )
         # Only a split by time keeps a user's successive events in one slice.
-        asked = [visit, visit._next_event()] if log.split.method == "time" else [visit]
-        return {holdout.question: holdout._answerable() for holdout in asked}
+        holdouts = [visit, visit._next_event()] if log.split.method == "time" else [visit]
+        return {holdout.question: holdout._scorable() for holdout in holdouts}
 
     def _next_event(self) -> "Holdout":
         last = self.histories(self.test).at_last_time()
@@ -87,17 +89,17 @@ class Holdout:
             test=self.test[last & self.test[ROW].isin(fresh[ROW])],
         )
 
-    def _answerable(self) -> "Holdout":
-        """Only the test events that a list may hold, and the users who have one."""
+    def _scorable(self) -> "Holdout":
+        """Only the test events on recommendable items, and the users who have one."""
         test, n_items = self.test[self.in_catalogue[self.test[ITEM]]], len(self.item_ids)
-        test = test[~np.isin(_pairs(test, n_items), _pairs(self._banned_events, n_items))]
+        test = test[~np.isin(_pairs(test, n_items), _pairs(self._excluded_events, n_items))]
         scored = pd.Index(np.unique(test[ROW]))
         past, test, dislikes = (_renumbered(e, scored) for e in (self.past, test, self.dislikes))
         user_ids = self.user_ids[scored]
         return replace(self, user_ids=user_ids, past=past, test=test, dislikes=dislikes)
 
     @property
-    def _banned_events(self) -> pd.DataFrame:
+    def _excluded_events(self) -> pd.DataFrame:
         seen = [self.past[[ROW, ITEM]]] if self.exclude_seen else []
         return pd.concat([self.dislikes, *seen])
 
@@ -116,16 +118,16 @@ class Holdout:
         return csr_array((values, (events[ROW], events[ITEM])), shape=shape)
 
     @cached_property
-    def had(self) -> csr_array:
+    def seen(self) -> csr_array:
         return self.matrix(self.past)
 
     @property
-    def banned(self) -> csr_array:
-        """[users, items]: what no list may hold."""
-        return self.matrix(self._banned_events)
+    def excluded(self) -> csr_array:
+        """[users, items]: the items that must not be recommended to each user."""
+        return self.matrix(self._excluded_events)
 
     @cached_property
-    def wanted(self) -> csr_array:
+    def relevant(self) -> csr_array:
         return self.matrix(self.test)
 
     @cached_property

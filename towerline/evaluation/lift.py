@@ -1,4 +1,4 @@
-"""Whether events are personal: how much better a user's own list foresees them than another's."""
+"""Personalisation lift: recall of a user's own list, less that of a random other user's."""
 
 import numpy as np
 import pandas as pd
@@ -7,8 +7,8 @@ from towerline.data import ITEM, TIME
 from towerline.evaluation.holdout import ROW, Holdout
 from towerline.evaluation.results import Lift
 
-# No item counts for more than this share of the events, so that a sale cannot drown the others.
-_LARGEST_ITEM_SHARE = 0.01
+# Caps each item's weight at this share of the events, so that a sale cannot dominate.
+_MAX_ITEM_SHARE = 0.01
 
 
 def personal_lifts(holdout: Holdout, lists: np.ndarray, since: int) -> tuple[Lift, Lift] | None:
@@ -29,8 +29,8 @@ def _lift(events: pd.DataFrame, lists: np.ndarray, chance: np.ndarray) -> Lift:
     _, users, sizes = np.unique(rows, return_inverse=True, return_counts=True)
     weight = 1 / sizes[users]
     of_item = np.bincount(items, weight)[items]
-    weight *= np.minimum(1, max(1, _LARGEST_ITEM_SHARE * len(sizes)) / of_item)
+    weight *= np.minimum(1, max(1, _MAX_ITEM_SHARE * len(sizes)) / of_item)
     value = np.average(gain, weights=weight)
-    # The standard error of a weighted mean, with each user's events as one cluster.
+    # The cluster-robust standard error of a weighted mean, clustered by user.
     error = np.linalg.norm(np.bincount(users, weight * (gain - value))) / weight.sum()
     return Lift(value=value, error=error, users=len(sizes))

@@ -22,11 +22,11 @@ from towerline.evaluation.results import (
     LIVE,
     MODEL,
     Comparison,
-    ContextFigures,
+    ContextMetrics,
     Evaluation,
-    Figures,
+    Metrics,
 )
-from towerline.evaluation.slices import exposure, slice_figures
+from towerline.evaluation.slices import exposure, slice_metrics
 from towerline.features import Histories
 from towerline.features.surges import surging_items
 from towerline.metrics import coverage, ranking_metrics, without
@@ -88,21 +88,21 @@ def evaluate(
     found["surging"] = log.item_ids[surging].tolist()
 
     def compared(asked: Holdout, lists: dict[str, np.ndarray]) -> Comparison:
-        whole = _compare(asked.question, asked.wanted, lists, ks, found["items"])
+        whole = _compare(asked.question, asked.relevant, lists, ks, found["items"])
         if not surging.any():
             return whole
         steady = _compare(
-            asked.question, *_without(surging, asked.wanted, lists), ks, found["items"]
+            asked.question, *_without(surging, asked.relevant, lists), ks, found["items"]
         )
         return whole.model_copy(update={"steady": steady})
 
     lists = lists_for(holdout)
     tops = {name: listed[:, :HEADLINE_K] for name, listed in lists.items()}
     found |= dict(compared(holdout, lists))
-    found["slices"] = slice_figures(holdout, lists, ks[-1])
+    found["slices"] = slice_metrics(holdout, lists, ks[-1])
     found["exposure"] = {
         name: exposure(holdout, items)
-        for name, items in ({"taken": holdout.wanted.indices} | tops).items()
+        for name, items in ({"taken": holdout.relevant.indices} | tops).items()
     }
     for other in holdouts.values():
         if not other.user_ids.empty:
@@ -193,7 +193,7 @@ def _compare(
 
 def _context_figures(
     queries: _Queries, retriever: Retriever, events: pd.DataFrame, ks: list[int]
-) -> ContextFigures:
+) -> ContextMetrics:
     rows, count = events[ROW].to_numpy(), len(events)
     shape = count, len(queries.holdout.item_ids)
     wanted = csr_array((np.ones(count), (np.arange(count), events[ITEM])), shape=shape)
@@ -205,7 +205,7 @@ def _context_figures(
         return {metric: means[metric].to_numpy() for metric in values}
 
     without, given = by_user(None), by_user(events)
-    return ContextFigures(
+    return ContextMetrics(
         events=count,
         without=_means(without),
         given=_means(given),
@@ -213,5 +213,5 @@ def _context_figures(
     )
 
 
-def _means(values: dict[str, np.ndarray]) -> Figures:
+def _means(values: dict[str, np.ndarray]) -> Metrics:
     return {metric: float(by_user.mean()) for metric, by_user in values.items()}

@@ -1,4 +1,4 @@
-"""What an evaluation finds, as plain data that is stored with the run."""
+"""Evaluation results, as plain data that is stored with the run."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ NAMES = {
     "follows": "item co-visits",
 }
 
-Figures = dict[str, float]
+Metrics = dict[str, float]
 
 
 class Result(BaseModel):
@@ -38,14 +38,14 @@ class Estimate(Result):
 
 
 class Difference(Estimate):
-    """This model's NDCG@10 less a rival's, paired by user."""
+    """This model's NDCG@10 minus a baseline's or the live model's, paired by user."""
 
     error: float
     """The standard error of the mean."""
 
 
 class Slice(Result):
-    """Figures on one part of the test slice."""
+    """Metrics on one segment of the test users or items."""
 
     name: str
     definition: str
@@ -54,17 +54,17 @@ class Slice(Result):
     """By system, then by metric."""
 
 
-class ContextFigures(Result):
-    """Each test event as a query of its own, asked without and with its context."""
+class ContextMetrics(Result):
+    """Metrics with one query for each test event, without and with its context."""
 
     events: int
-    without: Figures
-    given: Figures
+    without: Metrics
+    given: Metrics
     gain: Difference
 
 
 class Lift(Result):
-    """The share of events that a user's own top 10 holds, less the share that another's holds."""
+    """Personalisation lift: recall@10 of a user's own list, less that of another user's."""
 
     value: float
     error: float
@@ -72,7 +72,7 @@ class Lift(Result):
 
 
 class Exposure(Result):
-    """Shares of listed items by how popular they were before the test slice."""
+    """Shares of recommended items by their popularity before the test slice."""
 
     head: float
     tail: float
@@ -83,7 +83,7 @@ class Item(Result):
     id: str
     name: str
     hit: bool = False
-    """Whether the item was both recommended and taken."""
+    """Whether the item was recommended and is among the user's test items."""
 
 
 class UserExample(Result):
@@ -102,24 +102,24 @@ class ItemExample(Result):
 
 
 class Comparison(Result):
-    """A model, its baselines and the live model, all asked one question about the same users."""
+    """A model, its baselines and the live model, evaluated on one task and the same users."""
 
     question: Question = NEXT_VISIT
     users: int = 0
-    """How many of the test users were scored. With none, there are no figures."""
-    metrics: Figures = {}
-    baselines: dict[str, Figures] = {}
-    live: Figures | None = None
+    """How many of the test users were scored. With none, there are no metrics."""
+    metrics: Metrics = {}
+    baselines: dict[str, Metrics] = {}
+    live: Metrics | None = None
     intervals: dict[str, dict[str, Estimate]] = {}
     """By system, then by metric."""
     differences: dict[str, Difference] = {}
-    """By rival."""
+    """By baseline, and for the live model."""
     steady: "Comparison | None" = None
     """Where a few items surged lately, as in a sale: the comparison on all other items."""
 
     @property
-    def systems(self) -> dict[str, Figures]:
-        """The figures of this model, the live one and each baseline, in that order."""
+    def systems(self) -> dict[str, Metrics]:
+        """The metrics of this model, the live one and each baseline, in that order."""
         models = {MODEL: self.metrics, LIVE: self.live}
         return {name: figures for name, figures in (models | self.baselines).items() if figures}
 
@@ -133,7 +133,7 @@ class Comparison(Result):
 
 
 class Evaluation(Comparison):
-    """The comparison on the question that the log mostly poses, and all else that was measured."""
+    """The comparison on the primary task, and all other results."""
 
     seen: str
     input_events: int
@@ -143,15 +143,15 @@ class Evaluation(Comparison):
     index: dict[str, Any] = {}
     test_users: int = 0
     other: Comparison | None = None
-    """The other question, where the test slice poses both."""
+    """The secondary task, where the split supports both."""
     surging: list[str] = []
     """The ids of the items that `steady` leaves out."""
     lifts: tuple[Lift, Lift] | None = None
-    """On the test events that the live version's export had, and on the newer ones."""
+    """On the test events that the live version's data had, and on the newer ones."""
     slices: list[Slice] = []
-    context: ContextFigures | None = None
+    context: ContextMetrics | None = None
     exposure: dict[str, Exposure] = {}
-    """By system, and for what users took, under `taken`."""
+    """By system, and for the test events themselves, under `taken`."""
     user_examples: list[UserExample] = []
     item_examples: list[ItemExample] = []
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 
 class Check(BaseModel, frozen=True):
-    """One thing that the gate looked at."""
+    """The result of one of the gate's checks."""
 
     name: str
     passed: bool

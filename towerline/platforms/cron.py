@@ -1,4 +1,4 @@
-"""Five-field cron, checked, and kept to what both platforms read the same way."""
+"""Validated five-field cron, limited to the syntax that Kubeflow and Vertex read the same way."""
 
 import re
 from datetime import datetime
@@ -16,7 +16,7 @@ _FIELD = re.compile(rf"{_TERM}(,{_TERM})*")
 
 
 class Cron:
-    """`expression` has five fields, and fires when the one that the user wrote would."""
+    """`expression` is the user's text, normalised to an equivalent that both platforms accept."""
 
     def __init__(self, text: str, time_zone: str = "UTC") -> None:
         self.time_zone = time_zone

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Request:
-    """What one run is asked to do. With no events, it uses the generated example shop.
+class RunRequest:
+    """The inputs of one run. With no events, it uses the generated example shop.
 
     Each table is a path, or a warehouse's table as `input_parameter` writes it.
     """
@@ -58,7 +58,7 @@ def load_pipeline(
     if not file.is_file():
         raise TowerlineError(f"{file}: no such pipeline file")
     # `components` must be the one beside this file, and must not outlive the load.
-    hidden = _take_components()
+    hidden = _unload_components()
     sys.path.insert(0, str(file.parent))
     try:
         build = runpy.run_path(str(file)).get("build_pipeline")
@@ -67,10 +67,10 @@ def load_pipeline(
         return build(platform or PlatformSettings())
     finally:
         sys.path.remove(str(file.parent))
-        _take_components()
+        _unload_components()
         sys.modules.update(hidden)
 
 
-def _take_components() -> dict:
+def _unload_components() -> dict:
     names = [name for name in sys.modules if name.split(".")[0] == "components"]
     return {name: sys.modules.pop(name) for name in names}

@@ -19,7 +19,13 @@ from kfp.client import ServiceAccountTokenVolumeCredentials
 
 from towerline.errors import TowerlineError
 from towerline.platforms.cron import Cron
-from towerline.platforms.remote import Remote, Run, Schedule, Submission, UnreachableError
+from towerline.platforms.remote import (
+    RemotePlatform,
+    RemoteRun,
+    Schedule,
+    Submission,
+    UnreachableError,
+)
 
 # kfp's own wait does not know CANCELED, and would follow such a run for ever.
 FINAL_STATES = ("succeeded", "failed", "skipped", "canceled")
@@ -28,7 +34,7 @@ TEMPORARY_STATUSES = (429, 500, 502, 503, 504)
 
 class _Client(kfp.Client):
     def get_kfp_healthz(self, sleep_duration: int = 0) -> api.V2beta1GetHealthzResponse:
-        """Ask once. kfp's own retries a refusal with tracebacks, and accepts a login page."""
+        """One attempt. kfp's own retries a refusal with tracebacks, and accepts a login page."""
         answer = self._healthz_api.healthz_service_get_healthz(
             _preload_content=False, _request_timeout=30
         )
@@ -41,7 +47,7 @@ class _Client(kfp.Client):
             ) from None
 
 
-class Kubeflow(Remote):
+class Kubeflow(RemotePlatform):
     root_schemes = ("gs://", "s3://", "minio://")
 
     def run_request(self, submission: Submission) -> dict[str, Any]:
@@ -60,11 +66,11 @@ class Kubeflow(Remote):
         )
         return api.ApiClient().sanitize_for_serialization(schedule)
 
-    def submit(self, submission: Submission) -> Run:
+    def submit(self, submission: Submission) -> RemoteRun:
         with self._client() as client, self._arguments(submission) as arguments:
             return self._run(client.run_pipeline(**arguments))
 
-    def poll(self, run: Run) -> Run:
+    def poll(self, run: RemoteRun) -> RemoteRun:
         with self._client() as client:
             return self._run(client.get_run(run.id))
 
@@ -75,7 +81,7 @@ class Kubeflow(Remote):
             namespace = self.platform.namespace or client.get_user_namespace() or None
             while True:
                 page = client.list_recurring_runs(token, page_size=100, namespace=namespace)
-                found += map(_schedule, page.recurring_runs or ())
+                found += map(_parse_schedule, page.recurring_runs or ())
                 if not (token := page.next_page_token):
                     return found
 
@@ -89,7 +95,7 @@ class Kubeflow(Remote):
                 max_concurrency=1,
                 no_catchup=True,
             )
-        return _schedule(created)
+        return _parse_schedule(created)
 
     def pause(self, schedule: Schedule) -> None:
         with self._client() as client:
@@ -118,7 +124,7 @@ class Kubeflow(Remote):
 
     @contextmanager
     def _arguments(self, submission: Submission) -> Iterator[dict[str, Any]]:
-        """What a run and a schedule both take. `enable_caching` would override the steps' own."""
+        """Arguments of both runs and schedules. `enable_caching` would override each step's."""
         platform = self.platform
         experiment = self._connection.create_experiment(
             platform.experiment or platform.name, namespace=platform.namespace
@@ -135,17 +141,17 @@ class Kubeflow(Remote):
                 "service_account": platform.service_account,
             }
 
-    def _run(self, run: api.V2beta1Run) -> Run:
+    def _run(self, run: api.V2beta1Run) -> RemoteRun:
         pages = os.environ.get("KF_PIPELINES_UI_ENDPOINT", self._host).rstrip("/")
         state = (run.state or "pending").lower()
         link = f"{pages}/#/runs/details/{run.run_id}"
         error = run.error.message if run.error else ""
-        return Run(run.run_id, link, state, state in FINAL_STATES, error)
+        return RemoteRun(run.run_id, link, state, state in FINAL_STATES, error)
 
     @property
     def _host(self) -> str:
-        usual = os.environ.get("KF_PIPELINES_ENDPOINT")
-        return self.platform.host or usual or self.platform.required("host")
+        from_environment = os.environ.get("KF_PIPELINES_ENDPOINT")
+        return self.platform.host or from_environment or self.platform.required("host")
 
     @cached_property
     def _connection(self) -> kfp.Client:
@@ -154,12 +160,12 @@ class Kubeflow(Remote):
         credentials = ServiceAccountTokenVolumeCredentials(token_file) if token_file else None
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             client = _Client(host=self._host, credentials=credentials)
-        client.get_kfp_healthz()  # the constructor asks only when it knows no namespace
+        client.get_kfp_healthz()  # the constructor calls this only without a namespace
         return client
 
     @contextmanager
     def _client(self) -> Iterator[kfp.Client]:
-        """The client, with its printing dropped and its errors told without their headers."""
+        """The client, with its output silenced and its errors reported without HTTP headers."""
         try:
             with redirect_stdout(io.StringIO()):
                 yield self._connection
@@ -181,7 +187,7 @@ def _with_seconds(cron: Cron) -> str:
     return f"0 {cron.expression}"
 
 
-def _schedule(recurring: api.V2beta1RecurringRun) -> Schedule:
+def _parse_schedule(recurring: api.V2beta1RecurringRun) -> Schedule:
     by_cron = recurring.trigger and recurring.trigger.cron_schedule
     cron = by_cron.cron if by_cron else ""
     if cron.startswith("0 ") and len(cron.split()) == 6:

@@ -1,4 +1,4 @@
-"""What Kubeflow and Vertex have in common: compiling, checking a request, keeping schedules."""
+"""Shared by Kubeflow and Vertex: compiling, validating a request, and managing schedules."""
 
 import shlex
 import tempfile
@@ -14,14 +14,14 @@ from towerline.config.inputs import BUCKET_SCHEMES, Table, parse_input
 from towerline.config.platform import PlatformSettings
 from towerline.errors import TowerlineError
 from towerline.platforms.cron import Cron
-from towerline.platforms.dag import Request, load_pipeline
+from towerline.platforms.dag import RunRequest, load_pipeline
 
 POLL_SECONDS = 10
-MOST_FAILED_POLLS = 12
+MAX_FAILED_POLLS = 12
 
 
 class UnreachableError(TowerlineError):
-    """The platform did not answer, or not just now."""
+    """A connection failure or a transient error, which is worth retrying."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Submission:
 
 
 @dataclass(frozen=True)
-class Run:
+class RemoteRun:
     id: str
     link: str
     state: str
@@ -54,7 +54,7 @@ class Schedule:
     """`active`, `paused`, or another state in the platform's own word."""
 
 
-class Remote(ABC):
+class RemotePlatform(ABC):
     """One platform. Nothing is contacted, and no credential read, until a call needs it."""
 
     root_schemes: tuple[str, ...]
@@ -71,10 +71,10 @@ class Remote(ABC):
         """The JSON body that `put_schedule` sends."""
 
     @abstractmethod
-    def submit(self, submission: Submission) -> Run: ...
+    def submit(self, submission: Submission) -> RemoteRun: ...
 
     @abstractmethod
-    def poll(self, run: Run) -> Run: ...
+    def poll(self, run: RemoteRun) -> RemoteRun: ...
 
     @abstractmethod
     def schedules(self) -> list[Schedule]: ...
@@ -91,7 +91,7 @@ class Remote(ABC):
     @abstractmethod
     def delete(self, schedule: Schedule) -> None: ...
 
-    def prepare(self, request: Request, pipeline_file: Path | None = None) -> Submission:
+    def prepare(self, request: RunRequest, pipeline_file: Path | None = None) -> Submission:
         """Check that steps can reach every path of the request, and compile the pipeline."""
         if not request.events:
             # The example shop's model would be published over the real one in this root.
@@ -105,7 +105,7 @@ class Remote(ABC):
             if isinstance(place, Table):
                 self._check_table(name, place, own_pipeline=pipeline_file is not None)
             elif place and not place.startswith(BUCKET_SCHEMES):
-                raise TowerlineError(_copy_advice(name, place, request.root))
+                raise TowerlineError(_upload_hint(name, place, request.root))
         return Submission(compile_spec(self.platform, pipeline_file), request.parameters())
 
     def _check_table(self, name: str, table: Table, *, own_pipeline: bool) -> None:
@@ -118,25 +118,25 @@ class Remote(ABC):
                 f"say where its secret is kept with platform.secrets.{variable}"
             )
 
-    def wait(self, run: Run) -> Run:
-        """Follow a run to its end, through short outages."""
+    def wait(self, run: RemoteRun) -> RemoteRun:
+        """Poll until the run ends, tolerating short outages."""
         failures = 0
         while True:
             try:
                 run, failures = self.poll(run), 0
             except UnreachableError:
                 failures += 1
-                if failures == MOST_FAILED_POLLS:
+                if failures == MAX_FAILED_POLLS:
                     raise
             if run.finished:
                 return run
             time.sleep(POLL_SECONDS)
 
     def put_schedule(self, submission: Submission, cron: Cron) -> tuple[Schedule, bool]:
-        """Make this the one schedule of its name, and say whether it replaced any.
+        """Create or replace the schedule of this name, and return whether it replaced any.
 
-        Kubeflow cannot change a schedule, and Vertex cannot unset a field of one. The new one is
-        made first, so a request that the platform refuses leaves the old one running.
+        Kubeflow cannot update a schedule, and Vertex cannot unset a field of one. The new one is
+        created first, so a rejected request leaves the old one running.
         """
         old = self.schedules_named(self.platform.name)
         paused = bool(old) and all(schedule.state == "paused" for schedule in old)
@@ -167,7 +167,7 @@ def compile_spec(platform: PlatformSettings, pipeline_file: Path | None = None) 
     return spec
 
 
-def _copy_advice(name: str, path: str, root: str) -> str:
+def _upload_hint(name: str, path: str, root: str) -> str:
     source = Path(path)
     while not source.exists() and any(sign in str(source) for sign in "*?["):
         source = source.parent  # a glob: copy the folder that it searches

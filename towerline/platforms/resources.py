@@ -1,4 +1,4 @@
-"""What each step asks its platform for: the image, CPU, memory, GPUs and retries."""
+"""Each step's resource requests: the image, CPU, memory, GPUs and retries."""
 
 import re
 from typing import NamedTuple
@@ -28,18 +28,18 @@ VERTEX_GPUS = (
 )
 
 
-class Needs(NamedTuple):
+class Resources(NamedTuple):
     cpu: float = 2
     memory_gb: int = 8
     retries: int = 2
 
 
-DEFAULT_NEEDS = {
-    # Three cores fit a four-core GPU node, which keeps part of one for itself.
-    "train": Needs(cpu=3, memory_gb=12),
-    "refresh": Needs(cpu=3, memory_gb=12),
-    # The gate fails to report a refusal, and would only refuse again.
-    "gate": Needs(cpu=1, memory_gb=2, retries=0),
+DEFAULT_RESOURCES = {
+    # Three cores fit a four-core GPU node, which reserves part of one for the system.
+    "train": Resources(cpu=3, memory_gb=12),
+    "refresh": Resources(cpu=3, memory_gb=12),
+    # The gate reports a refusal by failing, so a retry would only refuse again.
+    "gate": Resources(cpu=1, memory_gb=2, retries=0),
 }
 
 
@@ -48,23 +48,23 @@ def provision(task: PipelineTask, step: str, platform: PlatformSettings) -> Pipe
     if platform.target is None:
         return task
     on_kubeflow = platform.target == "kfp"
-    chosen = platform.steps.get(step, StepResources()).model_dump(exclude_none=True)
-    needs = DEFAULT_NEEDS.get(step, Needs())._replace(**chosen)
-    cpu, memory = f"{needs.cpu:g}", f"{needs.memory_gb}G"
+    overrides = platform.steps.get(step, StepResources()).model_dump(exclude_none=True)
+    resources = DEFAULT_RESOURCES.get(step, Resources())._replace(**overrides)
+    cpu, memory = f"{resources.cpu:g}", f"{resources.memory_gb}G"
 
     if platform.image:
         task.set_container_image(platform.image)
     task.set_memory_limit(memory)
     if on_kubeflow:
         task.set_cpu_request(cpu).set_memory_request(memory)
-        _reach_s3(task, platform)
+        _configure_s3(task, platform)
     else:
         task.set_cpu_limit(cpu)  # Vertex picks a machine from the limits
     if step == "ingest":
-        _give_secrets(task, platform)
-    if needs.retries:
+        _attach_secrets(task, platform)
+    if resources.retries:
         policy = platform.retry_policy if on_kubeflow else None
-        task.set_retry(needs.retries, backoff_duration="30s", policy=policy)
+        task.set_retry(resources.retries, backoff_duration="30s", policy=policy)
     if step in GPU_STEPS and platform.gpus:
         gpu_type = _kubeflow_gpu(task, platform) if on_kubeflow else _vertex_gpu(platform)
         task.set_accelerator_type(gpu_type).set_accelerator_limit(platform.gpus)
@@ -72,7 +72,7 @@ def provision(task: PipelineTask, step: str, platform: PlatformSettings) -> Pipe
     return task
 
 
-def _reach_s3(task: PipelineTask, platform: PlatformSettings) -> None:
+def _configure_s3(task: PipelineTask, platform: PlatformSettings) -> None:
     if platform.s3_endpoint:
         task.set_env_variable("AWS_ENDPOINT_URL_S3", platform.s3_endpoint)
     if platform.s3_secret:
@@ -80,8 +80,8 @@ def _reach_s3(task: PipelineTask, platform: PlatformSettings) -> None:
         kubernetes.use_secret_as_env(task, platform.s3_secret, {key: key for key in keys})
 
 
-def _give_secrets(task: PipelineTask, platform: PlatformSettings) -> None:
-    """The spec holds only where each secret is kept."""
+def _attach_secrets(task: PipelineTask, platform: PlatformSettings) -> None:
+    """The spec holds references to secrets, never their values."""
     target = platform.required("target")
     for variable, place in platform.secrets.items():
         if not re.fullmatch(SECRET_FORMS[target], place):

@@ -23,13 +23,19 @@ from google.protobuf.json_format import MessageToDict
 
 from towerline.errors import TowerlineError
 from towerline.platforms.cron import Cron
-from towerline.platforms.remote import Remote, Run, Schedule, Submission, UnreachableError
+from towerline.platforms.remote import (
+    RemotePlatform,
+    RemoteRun,
+    Schedule,
+    Submission,
+    UnreachableError,
+)
 
 FINAL_STATES = ("succeeded", "failed", "cancelled")
 TIMEOUT_SECONDS = 120
 
 
-class Vertex(Remote):
+class Vertex(RemotePlatform):
     root_schemes = ("gs://",)
 
     def run_request(self, submission: Submission) -> dict[str, Any]:
@@ -38,9 +44,9 @@ class Vertex(Remote):
     def schedule_request(self, submission: Submission, cron: Cron) -> dict[str, Any]:
         return MessageToDict(api.Schedule.pb(self._schedule(submission, cron)))
 
-    def submit(self, submission: Submission) -> Run:
+    def submit(self, submission: Submission) -> RemoteRun:
         job_id = f"{self.platform.name}-{datetime.now(UTC):%Y%m%d%H%M%S}-{secrets.token_hex(2)}"
-        with _explained():
+        with _translate_errors():
             job = self._jobs.create_pipeline_job(
                 parent=self._parent,
                 pipeline_job=self._job(submission),
@@ -49,40 +55,40 @@ class Vertex(Remote):
             )
         return self._run(job)
 
-    def poll(self, run: Run) -> Run:
-        with _explained():
+    def poll(self, run: RemoteRun) -> RemoteRun:
+        with _translate_errors():
             return self._run(self._jobs.get_pipeline_job(name=run.id, timeout=TIMEOUT_SECONDS))
 
     def schedules(self) -> list[Schedule]:
         request = {"parent": self._parent, "filter": "create_pipeline_job_request:*"}
-        with _explained():
+        with _translate_errors():
             found = self._schedules.list_schedules(request, timeout=TIMEOUT_SECONDS)
-            return [_described(schedule) for schedule in found]
+            return [_parse_schedule(schedule) for schedule in found]
 
     def add_schedule(self, submission: Submission, cron: Cron, *, paused: bool) -> Schedule:
-        with _explained():
+        with _translate_errors():
             created = self._schedules.create_schedule(
                 parent=self._parent,
                 schedule=self._schedule(submission, cron),
                 timeout=TIMEOUT_SECONDS,
             )
         if paused:
-            self.pause(_described(created))
-            return replace(_described(created), state="paused")
-        return _described(created)
+            self.pause(_parse_schedule(created))
+            return replace(_parse_schedule(created), state="paused")
+        return _parse_schedule(created)
 
     def pause(self, schedule: Schedule) -> None:
-        with _explained():
+        with _translate_errors():
             self._schedules.pause_schedule(name=schedule.id, timeout=TIMEOUT_SECONDS)
 
     def resume(self, schedule: Schedule) -> None:
-        with _explained():
+        with _translate_errors():
             self._schedules.resume_schedule(
                 name=schedule.id, catch_up=False, timeout=TIMEOUT_SECONDS
             )
 
     def delete(self, schedule: Schedule) -> None:
-        with _explained():
+        with _translate_errors():
             deletion = self._schedules.delete_schedule(name=schedule.id, timeout=TIMEOUT_SECONDS)
             deletion.result(timeout=TIMEOUT_SECONDS)
 
@@ -118,13 +124,13 @@ class Vertex(Remote):
             allow_queueing=False,
         )
 
-    def _run(self, job: api.PipelineJob) -> Run:
+    def _run(self, job: api.PipelineJob) -> RemoteRun:
         link = (
             f"https://console.cloud.google.com/vertex-ai/locations/{self.platform.region}"
             f"/pipelines/runs/{job.name.rpartition('/')[2]}?project={self.platform.project}"
         )
         state = job.state.name.removeprefix("PIPELINE_STATE_").lower()
-        return Run(job.name, link, state, state in FINAL_STATES, job.error.message)
+        return RemoteRun(job.name, link, state, state in FINAL_STATES, job.error.message)
 
     @property
     def _parent(self) -> str:
@@ -150,7 +156,7 @@ class Vertex(Remote):
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _translate_errors() -> Iterator[None]:
     try:
         yield
     except (ServerError, TooManyRequests, requests.RequestException) as error:
@@ -162,6 +168,6 @@ def _explained() -> Iterator[None]:
         raise TowerlineError(f"no usable Google credentials; try `{login}`: {error}") from None
 
 
-def _described(schedule: api.Schedule) -> Schedule:
+def _parse_schedule(schedule: api.Schedule) -> Schedule:
     cron = schedule.cron.removeprefix("TZ=UTC ")
     return Schedule(schedule.name, schedule.display_name, cron, schedule.state.name.lower())

@@ -1,11 +1,11 @@
-"""The files of a version, and whether they are still the ones that were published."""
+"""Checksums of a version's files, and their verification."""
 
 import hashlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from towerline.registry.documents import DamageError, StoredFile, Version
-from towerline.storage.locations import transfer
+from towerline.registry.documents import CorruptionError, StoredFile, Version
+from towerline.storage.locations import parallel_map
 
 
 def files_under(parts: Mapping[str, Path]) -> Iterator[tuple[str, Path]]:
@@ -23,7 +23,7 @@ def files_of_part(version: Version, part: str) -> dict[str, StoredFile]:
     return {name: file for name, file in version.files.items() if part in ("", name.split("/")[0])}
 
 
-def describe(file: Path) -> StoredFile:
+def checksum(file: Path) -> StoredFile:
     with file.open("rb") as content:
         digest = hashlib.file_digest(content, "sha256")
     return StoredFile(size=file.stat().st_size, sha256=digest.hexdigest())
@@ -32,8 +32,8 @@ def describe(file: Path) -> StoredFile:
 def verify(folder: Path, files: Mapping[str, StoredFile], source: str) -> None:
     def check(name: str) -> None:
         if not (folder / name).is_file():
-            raise DamageError(f"{source}/{name}: is missing; the version is damaged")
-        if describe(folder / name) != files[name]:
-            raise DamageError(f"{source}/{name}: wrong checksum; the version is damaged")
+            raise CorruptionError(f"{source}/{name}: is missing; the version is damaged")
+        if checksum(folder / name) != files[name]:
+            raise CorruptionError(f"{source}/{name}: wrong checksum; the version is damaged")
 
-    transfer(check, files)
+    parallel_map(check, files)

@@ -1,4 +1,4 @@
-"""The JSON files that make a folder a registry: each version's manifest, and the live pointer."""
+"""The registry's JSON documents: each version's manifest, and the live pointer."""
 
 import json
 from datetime import datetime
@@ -11,8 +11,8 @@ from towerline.errors import TowerlineError
 MANIFEST = "manifest.json"
 
 
-class DamageError(TowerlineError):
-    """Something stored is missing, or is not what was written."""
+class CorruptionError(TowerlineError):
+    """A stored file is missing or corrupt."""
 
 
 class Document(BaseModel):
@@ -31,7 +31,7 @@ class Document(BaseModel):
                 )
             return cls.model_validate(values)
         except (ValueError, LookupError, TypeError) as error:
-            raise DamageError(f"{source}: is damaged, or is not Towerline's") from error
+            raise CorruptionError(f"{source}: is damaged, or is not Towerline's") from error
 
     def encode(self) -> bytes:
         return self.model_dump_json(indent=2).encode()
@@ -54,7 +54,7 @@ class Lineage(BaseModel):
     split: dict[str, Any] = {}
     figures: dict[str, float] = {}
     status: str = ""
-    """What the gate said."""
+    """The gate's verdict."""
     warm_start_from: str | None = None
     derived_from: str | None = None
     note: str = ""
@@ -66,7 +66,7 @@ class StoredFile(BaseModel):
 
 
 class Version(Document):
-    """A version's manifest. It is written last, so a version that has one is whole."""
+    """A version's manifest. It is written last, so a version that has one is complete."""
 
     format: int = 2
     id: str
@@ -75,7 +75,7 @@ class Version(Document):
     files: dict[str, StoredFile]
 
 
-class Pointer(Document):
+class LivePointer(Document):
     version: str
     previous: list[str] = []
     """The versions that were live before, the latest last."""

@@ -19,7 +19,7 @@ def locate_model(location: str | Path) -> tuple[Registry, str | None]:
 
 
 def resolve_model(location: str | Path) -> Path:
-    """A local, checked serving model: that of a root's live version, or of a version's folder."""
+    """A local, verified serving model: that of a root's live version, or of a version's folder."""
     registry, version_id = locate_model(location)
     if version_id := version_id or registry.live_id():
         return registry.fetch(version_id, "serving")

@@ -11,10 +11,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from towerline.errors import TowerlineError
-from towerline.registry.checksums import describe, files_of_part, files_under, verify
-from towerline.registry.documents import MANIFEST, DamageError, Lineage, Pointer, Version
+from towerline.registry.checksums import checksum, files_of_part, files_under, verify
+from towerline.registry.documents import MANIFEST, CorruptionError, Lineage, LivePointer, Version
 from towerline.storage.base import LocalStorage
-from towerline.storage.locations import local_file, open_storage, transfer
+from towerline.storage.locations import local_file, open_storage, parallel_map
 
 logger = logging.getLogger(__name__)
 
@@ -44,22 +44,22 @@ class Registry:
     def version(self, version_id: str) -> Version:
         version = self._manifest(version_id)
         if version is None:
-            raise DamageError(
+            raise CorruptionError(
                 f"{self.storage.uri()}: has no version '{version_id}'; see `towerline models list`"
             )
         return version
 
     def versions(self) -> list[Version]:
-        """Every version with a whole manifest, oldest first. A damaged one hides no other."""
+        """Every version with a readable manifest, oldest first. Corrupt ones are skipped."""
 
         def readable(version_id: str) -> Version | None:
             try:
                 return self._manifest(version_id)
-            except DamageError as error:
+            except CorruptionError as error:
                 logger.warning("%s", error)
                 return None
 
-        found = transfer(readable, self.storage.folders("versions"))
+        found = parallel_map(readable, self.storage.folders("versions"))
         return sorted(filter(None, found), key=lambda version: version.created)
 
     def unfinished(self) -> list[str]:
@@ -67,39 +67,43 @@ class Registry:
         pointer, _ = self._pointer()
         once_live = {pointer.version, *pointer.previous} if pointer else set()
         names = [name for name in self.storage.folders("versions") if name not in once_live]
-        manifests = transfer(lambda name: self.storage.read(f"versions/{name}/{MANIFEST}"), names)
+        manifests = parallel_map(
+            lambda name: self.storage.read(f"versions/{name}/{MANIFEST}"), names
+        )
         return [name for name, stored in zip(names, manifests, strict=True) if stored is None]
 
     def fetch(self, version_id: str, part: str = "", into: Path | None = None) -> Path:
-        """A local, checked copy of a version, or of one `part` of it such as "serving".
+        """A local, verified copy of a version, or of one `part` of it such as "serving".
 
-        A local root is read in place. A bucket's files go under `into`, or else under a
-        temporary folder that lasts as long as the process.
+        A local root is read in place. A bucket's files go under `into`, or else under a temporary
+        folder that lasts as long as the process.
         """
         version, key = self.version(version_id), f"versions/{version_id}"
         files = files_of_part(version, part)
         if isinstance(self.storage, LocalStorage):
             folder = self.storage.folder / key
         else:
-            folder = (into or _process_folder()) / version_id
-            transfer(lambda n: self.storage.download(f"{key}/{n}", local_file(folder, n)), files)
+            folder = (into or _temporary_folder()) / version_id
+            parallel_map(
+                lambda n: self.storage.download(f"{key}/{n}", local_file(folder, n)), files
+            )
         verify(folder, files, self.storage.uri(key))
         return folder / part
 
     def publish(self, version_id: str, parts: Mapping[str, Path], lineage: Lineage) -> bool:
-        """Store files and folders as a version, and say whether it went live.
+        """Store files and folders as a version, and return whether it went live.
 
-        It goes live unless a run that read later data got there first. Safe to call again
-        after a crash.
+        It goes live unless the live version comes from a run that started later. Idempotent, so it
+        is safe to retry after a crash.
         """
         self._store(version_id, parts, lineage)
 
-        def unless_stale(pointer: Pointer | None) -> Pointer:
+        def unless_stale(pointer: LivePointer | None) -> LivePointer:
             if pointer and self.version(pointer.version).lineage.started > lineage.started:
                 return pointer
-            return _advanced(pointer, version_id)
+            return _pointing_to(pointer, version_id)
 
-        return self._move_pointer(unless_stale) == version_id
+        return self._update_pointer(unless_stale) == version_id
 
     def derive(self, parent_id: str, serving: Path, note: str) -> Version:
         """A copy of a version with another serving model. It goes live if its parent is."""
@@ -109,33 +113,33 @@ class Registry:
         lineage = parent.lineage.model_copy(update={"derived_from": parent_id, "note": note})
         version_id = new_id()
         self._store(version_id, parts, lineage)
-        self._move_pointer(
-            lambda old: _advanced(old, version_id) if old and old.version == parent_id else old
+        self._update_pointer(
+            lambda old: _pointing_to(old, version_id) if old and old.version == parent_id else old
         )
         return self.version(version_id)
 
     def promote(self, version_id: str) -> None:
-        """Make a version live, once its files have been checked."""
+        """Make a version live, after verifying its checksums."""
         self.fetch(version_id)
-        self._move_pointer(lambda pointer: _advanced(pointer, version_id))
+        self._update_pointer(lambda pointer: _pointing_to(pointer, version_id))
 
     def rollback(self) -> str:
-        """Return to the latest whole version that was live before this one, and name it."""
+        """Make the latest intact, previously live version live again, and return its id."""
 
-        def stepped_back(pointer: Pointer | None) -> Pointer:
+        def rolled_back(pointer: LivePointer | None) -> LivePointer:
             previous, damage = list(pointer.previous) if pointer else [], ""
             while previous:
                 version_id = previous.pop()
                 try:
                     self.fetch(version_id)
-                except DamageError as error:
+                except CorruptionError as error:
                     logger.warning("passing over version %s: %s", version_id, error)
                     damage = f" that is still whole ({error})"
                 else:
-                    return Pointer(version=version_id, previous=previous)
+                    return LivePointer(version=version_id, previous=previous)
             raise TowerlineError(f"{self.storage.uri()}: no earlier version has been live{damage}")
 
-        return str(self._move_pointer(stepped_back))
+        return str(self._update_pointer(rolled_back))
 
     def run_ids(self) -> list[str]:
         return self.storage.folders("runs")
@@ -155,13 +159,15 @@ class Registry:
         sources = dict(files_under(parts))
         folder = f"versions/{version_id}"
         try:
-            transfer(lambda name: self.storage.upload(sources[name], f"{folder}/{name}"), sources)
+            parallel_map(
+                lambda name: self.storage.upload(sources[name], f"{folder}/{name}"), sources
+            )
         except (TowerlineError, OSError):
-            # On a full disk, half a version would keep the run from recording why it failed.
+            # On a full disk, a partial version would keep the run from recording why it failed.
             with suppress(TowerlineError, OSError):
                 self.storage.delete_folder(folder)
             raise
-        files = dict(zip(sources, transfer(describe, sources.values()), strict=True))
+        files = dict(zip(sources, parallel_map(checksum, sources.values()), strict=True))
         version = Version(id=version_id, created=datetime.now(UTC), lineage=lineage, files=files)
         self.storage.write(f"{folder}/{MANIFEST}", version.encode())
 
@@ -170,34 +176,36 @@ class Registry:
         stored = self.storage.read(key)
         return Version.parse(stored.content, self.storage.uri(key)) if stored else None
 
-    def _pointer(self) -> tuple[Pointer | None, str | None]:
+    def _pointer(self) -> tuple[LivePointer | None, str | None]:
         stored = self.storage.read(_POINTER)
         if stored is None:
             return None, None
-        return Pointer.parse(stored.content, self.storage.uri(_POINTER)), stored.tag
+        return LivePointer.parse(stored.content, self.storage.uri(_POINTER)), stored.tag
 
-    def _move_pointer(self, decide: Callable[[Pointer | None], Pointer | None]) -> str | None:
-        """Apply `decide` to the pointer, afresh whenever someone else moved it meanwhile."""
+    def _update_pointer(
+        self, decide: Callable[[LivePointer | None], LivePointer | None]
+    ) -> str | None:
+        """Update the pointer by compare-and-swap, calling `decide` again after each conflict."""
         moved = None
         while True:
             pointer, tag = self._pointer()
-            # A write whose answer was lost is retried by the client, and then reads as refused.
+            # If a write's response is lost, the client's retry looks like a conflict.
             if moved is None or pointer != moved:
                 moved = decide(pointer)
             if moved is None:
                 return None
-            if moved == pointer or self.storage.swap(_POINTER, moved.encode(), tag):
+            if moved == pointer or self.storage.compare_and_swap(_POINTER, moved.encode(), tag):
                 return moved.version
 
 
-def _advanced(pointer: Pointer | None, version_id: str) -> Pointer:
+def _pointing_to(pointer: LivePointer | None, version_id: str) -> LivePointer:
     if pointer and pointer.version == version_id:
         return pointer
     previous = [*pointer.previous, pointer.version] if pointer else []
-    return Pointer(version=version_id, previous=previous[-_ROLLBACK_DEPTH:])
+    return LivePointer(version=version_id, previous=previous[-_ROLLBACK_DEPTH:])
 
 
-def _process_folder() -> Path:
+def _temporary_folder() -> Path:
     folder = tempfile.mkdtemp(prefix="towerline-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return Path(folder)

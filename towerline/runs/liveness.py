@@ -1,4 +1,4 @@
-"""Whether a run is still going. One that was killed outright cannot say that it has ended."""
+"""Whether a run is still alive, by file lock or heartbeat. A killed run cannot record its end."""
 
 import os
 import signal
@@ -14,17 +14,17 @@ from towerline.errors import TowerlineError
 from towerline.storage.base import LocalStorage, Storage
 
 LOCK, HEARTBEAT = ".running", ".heartbeat"
-# On a platform, a step may wait this long for a node, with nothing running meanwhile.
-LONGEST_SILENCE = timedelta(days=1)
+# On a platform, a step may wait this long to be scheduled, with no heartbeat meanwhile.
+HEARTBEAT_TIMEOUT = timedelta(days=1)
 _LOCK_VARIABLE = "TOWERLINE_RUN_LOCK"
-_BEAT_SECONDS, _WATCH_SECONDS = 600, 0.2
+_HEARTBEAT_SECONDS, _WATCHDOG_SECONDS = 600, 0.2
 
 
 @contextmanager
-def leading(folder: Path) -> Iterator[threading.Event]:
-    """For the process that leads a local run: hold a lock, which the steps watch.
+def hold_run_lock(folder: Path) -> Iterator[threading.Event]:
+    """Hold the lock that a local run's steps watch. Only `towerline run` takes it.
 
-    The system frees the lock if the process is killed. SIGTERM frees it too, and sets the event.
+    The OS releases the lock if the process is killed. SIGTERM releases it too, and sets the event.
     """
     lock, stopped = FileLock(folder / LOCK), threading.Event()
 
@@ -45,45 +45,45 @@ def leading(folder: Path) -> Iterator[threading.Event]:
 
 
 @contextmanager
-def watched(storage: Storage, run_id: str, *, beats: bool) -> Iterator[None]:
-    """For a step: show that the run is alive, and stop once the process that leads it is gone."""
+def monitor_step(storage: Storage, run_id: str, *, heartbeat: bool) -> Iterator[None]:
+    """Send a step's heartbeats, and terminate the step if `towerline run` releases its lock."""
     lock, done = os.environ.get(_LOCK_VARIABLE), threading.Event()
 
-    def beat() -> None:
-        while not done.wait(_BEAT_SECONDS):
+    def send_heartbeats() -> None:
+        while not done.wait(_HEARTBEAT_SECONDS):
             with suppress(TowerlineError, OSError):
-                mark_alive(storage, run_id)
+                write_heartbeat(storage, run_id)
 
-    def watch(file: Path) -> None:
+    def watchdog(file: Path) -> None:
         while _is_held(file):
-            if done.wait(_WATCH_SECONDS):
+            if done.wait(_WATCHDOG_SECONDS):
                 return
         os.kill(os.getpid(), signal.SIGTERM)
 
-    if beats and not (lock and isinstance(storage, LocalStorage)):
-        mark_alive(storage, run_id)
-        threading.Thread(target=beat, daemon=True).start()
+    if heartbeat and not (lock and isinstance(storage, LocalStorage)):
+        write_heartbeat(storage, run_id)
+        threading.Thread(target=send_heartbeats, daemon=True).start()
     if lock:
-        threading.Thread(target=watch, args=[Path(lock)], daemon=True).start()
+        threading.Thread(target=watchdog, args=[Path(lock)], daemon=True).start()
     try:
         yield
     finally:
         done.set()
 
 
-def mark_alive(storage: Storage, run_id: str) -> None:
+def write_heartbeat(storage: Storage, run_id: str) -> None:
     storage.write(f"runs/{run_id}/{HEARTBEAT}", datetime.now(UTC).isoformat().encode())
 
 
 def is_alive(storage: Storage, run_id: str, started: datetime) -> bool:
-    """Of a run whose record says that it is running."""
+    """Whether a run whose record says `running` holds its lock or has a recent heartbeat."""
     if isinstance(storage, LocalStorage):
         lock = storage.folder / "runs" / run_id / LOCK
         if lock.exists():
             return _is_held(lock)
     beat = storage.read(f"runs/{run_id}/{HEARTBEAT}")
     latest = datetime.fromisoformat(beat.content.decode()) if beat else started
-    return datetime.now(UTC) - latest < LONGEST_SILENCE
+    return datetime.now(UTC) - latest < HEARTBEAT_TIMEOUT
 
 
 def _is_held(file: Path) -> bool:
@@ -92,5 +92,5 @@ def _is_held(file: Path) -> bool:
     try:
         with FileLock(file, timeout=0):
             return False
-    except (Timeout, PermissionError):  # A reader without the right to write cannot tell.
+    except (Timeout, PermissionError):  # Without write permission, assume that it is held.
         return True

@@ -14,11 +14,11 @@ FORMAT = 2
 Outcome = Literal["running", "promoted", "published", "refused", "skipped", "failed"]
 
 
-class _Stamp(BaseModel, frozen=True):
+class _FormatHeader(BaseModel, frozen=True):
     format: int = FORMAT
 
 
-class RunRecord(_Stamp, frozen=True):
+class RunRecord(_FormatHeader, frozen=True):
     """Everything but the id and the start is optional, since a run can end at any step."""
 
     id: str
@@ -49,7 +49,7 @@ class RunRecord(_Stamp, frozen=True):
     @classmethod
     def from_json(cls, text: str | bytes, name: str = "a run") -> Self:
         try:
-            if (found := _Stamp.model_validate_json(text).format) <= FORMAT:
+            if (found := _FormatHeader.model_validate_json(text).format) <= FORMAT:
                 return cls.model_validate_json(text)
         except ValidationError:
             raise TowerlineError(f"the record of {name} is damaged") from None
@@ -69,7 +69,7 @@ class RunRecord(_Stamp, frozen=True):
 
     @property
     def label(self) -> str:
-        """The outcome, with the gate's reservation about a model that went live."""
+        """The outcome, with the gate's status if the model was promoted without passing."""
         if self.outcome == "promoted" and self.verdict and self.verdict.status != "passed":
             return f"promoted, {self.verdict.status}"
         if self.outcome == "failed" and self.step:

@@ -15,7 +15,7 @@ KILLED = "the run ended without a record: it was killed, or its disk was full"
 
 
 def read_record(registry: Registry, run_id: str) -> RunRecord:
-    """A run that could not close its record reads as failed, with no time of finishing."""
+    """A run that died with its record open reads as failed, with no finish time."""
     stored = registry.read_run(run_id)
     if stored is None:
         raise TowerlineError(f"run {run_id} has no record")

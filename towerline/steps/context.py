@@ -1,4 +1,4 @@
-"""What every step shares: plain log lines, the run's record under the root, and how it fails."""
+"""What every step shares: logging, the run's record under the root, and error handling."""
 
 import logging
 import os
@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from towerline.errors import TowerlineError
 from towerline.registry import Registry
-from towerline.runs.liveness import watched
+from towerline.runs.liveness import monitor_step
 from towerline.runs.record import Outcome, RunRecord
 from towerline.runs.store import read_records, write_index
 from towerline.steps import REFUSED, STARTED
@@ -29,7 +29,7 @@ class StepContext:
     """A run's record, kept under the root so that it outlives a failed or refused run."""
 
     def __init__(self, root: str, run_id: str, *, writes: bool = True) -> None:
-        """`writes` is False where several processes run one step, for all but one of them."""
+        """When several processes run one step, `writes` is True for the chief only."""
         self.registry = Registry(root)
         self.summary = ""
         self.writes = writes
@@ -44,9 +44,9 @@ class StepContext:
 
     def update(self, **changes: Any) -> None:
         self.record = self.record.model_copy(update=changes)
-        self.keep("record.json", self.record.model_dump_json(indent=2))
+        self.write_file("record.json", self.record.model_dump_json(indent=2))
 
-    def keep(self, name: str, text: str) -> None:
+    def write_file(self, name: str, text: str) -> None:
         """Store a file in the run's folder."""
         if self.writes:
             self.registry.write_run(self.record.id, name, text.encode())
@@ -55,21 +55,21 @@ class StepContext:
         """Record how the run ended, and list it on the root's page of runs."""
         self.update(outcome=outcome, reason=reason, finished=_now())
         if self.writes and outcome == "failed" and self.record.evaluation:
-            self.report()  # the one that evaluate drew says that the model may go live
+            self.write_report()  # evaluate's report says that the model may go live
         if self.writes:
             write_index(self.registry)
 
-    def draw(self, record: RunRecord) -> str:
-        """The HTML report of `record`, set beside the root's earlier runs."""
+    def render_report(self, record: RunRecord) -> str:
+        """The HTML report of `record`, with the trend over the root's earlier runs."""
         from towerline.runs.report.html import html_report
 
         earlier = read_records(self.registry, _RUNS_IN_TREND)
         return html_report(record, [other for other in earlier if other.id != record.id])
 
-    def report(self) -> str:
-        """Draw the run as it now stands, and keep the page in its folder."""
-        page = self.draw(self.record)
-        self.keep("report.html", page)
+    def write_report(self) -> str:
+        """Render the report of the current record, and store it in the run's folder."""
+        page = self.render_report(self.record)
+        self.write_file("report.html", page)
         return page
 
 
@@ -82,7 +82,7 @@ def step(name: str, root: str, run_id: str, *, writes: bool = True) -> Iterator[
         try:
             run = StepContext(root, run_id, writes=writes)
             run.begin(name)
-            with watched(run.registry.storage, run_id, beats=writes):
+            with monitor_step(run.registry.storage, run_id, heartbeat=writes):
                 yield run
             seconds, megabytes = round(time.perf_counter() - STARTED, 2), _peak_megabytes()
             run.update(

@@ -1,4 +1,4 @@
-"""The first step: read and check the data, and decide how the run relates to earlier ones."""
+"""The first step: read and validate the data, and plan the run: skip, warm or cold start."""
 
 import logging
 from pathlib import Path
@@ -10,12 +10,12 @@ from towerline.data import EventLog, Profile, Split
 from towerline.errors import TowerlineError
 from towerline.features import check_towers_have_input
 from towerline.registry import Lineage, Version, new_id
-from towerline.registry.documents import DamageError
+from towerline.registry.documents import CorruptionError
 from towerline.steps.context import StepContext, step
-from towerline.steps.inputs import EXAMPLE, open_inputs, parsed, source_name
-from towerline.steps.leftovers import clear_leftovers
+from towerline.steps.freshness import check_freshness, find_identical_version
+from towerline.steps.garbage_collection import collect_garbage
+from towerline.steps.inputs import EXAMPLE, open_inputs, parse_json, source_name
 from towerline.steps.plan import RunPlan, code_version, schema_of, version_record, write_text
-from towerline.steps.unchanged import check_not_overdue, made_the_same_way
 
 logger = logging.getLogger(__name__)
 
@@ -39,39 +39,39 @@ def ingest(
     """
     with step("ingest", root, run_id or new_id()) as run, TemporaryDirectory() as scratch:
         run.update(source=source_name(events))
-        chosen = Settings.checked(parsed(settings, "settings"), "settings")
+        chosen = Settings.checked(parse_json(settings, "settings"), "settings")
         live = _live_version(run)
         sources = open_inputs(schema, events, users, items, Path(scratch))
         check_towers_have_input(sources[0], chosen)
         log = datasets.ingest(*sources, settings=chosen, into=data)
-        decided = _plan(run, chosen, log, live)
-        decided.save(plan)
+        planned = _plan(run, chosen, log, live)
+        planned.save(plan)
         run.update(
-            live_version=decided.live,
-            settings=decided.lineage.settings,
+            live_version=planned.live,
+            settings=planned.lineage.settings,
             profile=log.profile.model_dump(mode="json"),
             drift=_drift(run, log, live),
         )
         write_text(profile, run.record.model_dump_json(indent=2, include={"profile", "drift"}))
         run.summary = _summary(log, events)
-        clear_leftovers(run.registry, run.record.id, decided.training_key)
+        collect_garbage(run.registry, run.record.id, planned.training_key)
         same = None
         if live and chosen.retraining.skip_unchanged:
-            versions, today = run.registry.versions(), decided.lineage
-            check_not_overdue(run.registry, versions, today, chosen.retraining.overdue_days)
-            same = made_the_same_way(run.registry, versions, today, live)
+            versions, today = run.registry.versions(), planned.lineage
+            check_freshness(run.registry, versions, today, chosen.retraining.overdue_days)
+            same = find_identical_version(run.registry, versions, today, live)
         if same:
             run.end("skipped", f"Data and settings are unchanged since version {same.id}.")
     return not same
 
 
 def _live_version(run: StepContext) -> Version | None:
-    """The example's model neither replaces a real one nor sets the bar for it."""
+    """The version to compare with. The example's model neither replaces nor gates a real one."""
     try:
         if (live := run.registry.live()) is None:
             return None
         run.registry.fetch(live.id)
-    except DamageError as error:
+    except CorruptionError as error:
         raise TowerlineError(
             f"the live version is damaged: {error}. `towerline models rollback` makes the latest "
             "whole version live; if there is none, delete live.json to start afresh"
@@ -107,7 +107,7 @@ def _plan(run: StepContext, settings: Settings, log: EventLog, live: Version | N
             "the live model may have seen today's test events, so training starts cold and the "
             "model is compared with the baselines only"
         )
-    elif _shape_of(lineage) != _shape_of(live.lineage):
+    elif _architecture_of(lineage) != _architecture_of(live.lineage):
         logger.info("the schema or model settings have changed, so training starts cold")
     elif settings.retraining.warm_start:
         lineage = lineage.model_copy(update={"warm_start_from": live.id})
@@ -116,7 +116,7 @@ def _plan(run: StepContext, settings: Settings, log: EventLog, live: Version | N
     )
 
 
-def _shape_of(lineage: Lineage) -> tuple:
+def _architecture_of(lineage: Lineage) -> tuple:
     return schema_of(lineage), lineage.settings["model"], lineage.settings["features"]
 
 

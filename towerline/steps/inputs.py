@@ -17,7 +17,7 @@ def source_name(events: str) -> str:
     return str(parse_input(events, "events")) or EXAMPLE
 
 
-def parsed(text: str, name: str) -> object:
+def parse_json(text: str, name: str) -> object:
     try:
         return json.loads(text)
     except ValueError as error:
@@ -33,7 +33,7 @@ def open_inputs(schema: str, events: str, users: str, items: str, scratch: Path)
         return Schema.load(example.schema), example.events, example.users, example.items
     if not (schema and events):
         raise TowerlineError("the pipeline parameters 'schema' and 'events' are both needed")
-    checked = Schema.checked(parsed(schema, "schema"), "schema")
+    checked = Schema.checked(parse_json(schema, "schema"), "schema")
     tables = {"events": events, "users": users, "items": items}
     load_secrets()
     return checked, *(

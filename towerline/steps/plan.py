@@ -1,4 +1,4 @@
-"""What ingest decides for the rest of a run, and how the run relates to the live version."""
+"""The run plan: what ingest decides for later steps, and the live version to compare with."""
 
 import hashlib
 from functools import cache
@@ -12,13 +12,13 @@ from towerline.config import Settings
 from towerline.errors import TowerlineError
 from towerline.registry import Lineage, Registry
 from towerline.runs.record import RunRecord
-from towerline.runs.report.wording import flattened
+from towerline.runs.report.formatting import flattened
 from towerline.schema import Schema
 
 if TYPE_CHECKING:
     from towerline.retrieval import Retriever
 
-_NOT_IN_RECIPE = ("retraining.", "gate.accept_changes_since")
+_IGNORED_SETTINGS = ("retraining.", "gate.accept_changes_since")
 
 
 class RunPlan(BaseModel):
@@ -30,7 +30,7 @@ class RunPlan(BaseModel):
     live: str | None = None
     """The version that was live when the run started."""
     comparable: bool = False
-    """Whether the live version can be scored on today's test events, having seen none of them."""
+    """Whether the live version can be scored on this run's holdout without leakage."""
 
     @classmethod
     def load(cls, file: Path) -> Self:
@@ -49,7 +49,7 @@ class RunPlan(BaseModel):
     @property
     def training_key(self) -> str:
         """Equal for two runs that would train the same model, so one may resume the other."""
-        inputs = repr((recipe(self.lineage), self.lineage.warm_start_from))
+        inputs = repr((inputs_of(self.lineage), self.lineage.warm_start_from))
         return hashlib.sha256(inputs.encode()).hexdigest()[:32]
 
     def live_model(self, registry: Registry) -> "Retriever":
@@ -61,15 +61,17 @@ class RunPlan(BaseModel):
         return Retriever.load(registry.fetch(self.live, "evaluated"))
 
 
-def recipe(lineage: Lineage) -> tuple:
-    """Everything that decides what a run makes."""
-    return lineage.data_fingerprint, *method_of(lineage)
+def inputs_of(lineage: Lineage) -> tuple:
+    """Everything that determines a run's result: the data, schema, settings and code."""
+    return lineage.data_fingerprint, *configuration_of(lineage)
 
 
-def method_of(lineage: Lineage) -> tuple:
-    """The recipe, less the data."""
+def configuration_of(lineage: Lineage) -> tuple:
+    """The schema, settings and code version."""
     settings = flattened(lineage.settings)
-    settings = {key: value for key, value in settings.items() if not key.startswith(_NOT_IN_RECIPE)}
+    settings = {
+        key: value for key, value in settings.items() if not key.startswith(_IGNORED_SETTINGS)
+    }
     return schema_of(lineage), settings, lineage.code_version
 
 

@@ -18,19 +18,19 @@ def publish(*, plan: Path, evaluated: Path, serving: Path, report: Path) -> list
             refuse("publish", "The model has not passed the gate.")
         if fault := fault_of(Retriever.load(serving), Retriever.load(evaluated), planned.settings):
             run.end("refused", fault)
-            run.report()
+            run.write_report()
             refuse("publish", fault)
         went_live = _store(run, planned, {"evaluated": evaluated, "serving": serving}, report)
         run.update(version=planned.run_id)
         if went_live:
-            run.keep("report.html", report.read_text(encoding="utf-8"))
+            run.write_file("report.html", report.read_text(encoding="utf-8"))
             run.end("promoted")
             run.summary = f"version {planned.run_id} is live"
         else:
             run.end(
                 "published", "A run that read later data went live first; this version is kept."
             )
-            write_text(report, run.report())
+            write_text(report, run.write_report())
             run.summary = f"version {planned.run_id} is kept, and is not live"
     bulk = planned.settings.bulk
     wanted = bulk.enabled and run.record.outcome == "promoted"
@@ -38,9 +38,9 @@ def publish(*, plan: Path, evaluated: Path, serving: Path, report: Path) -> list
 
 
 def _store(run: StepContext, plan: RunPlan, models: dict[str, Path], report: Path) -> bool:
-    """Publish the models with the record and report as they will read once that has happened."""
+    """Publish the models, with a record and report that already say `promoted`."""
     record = run.record.model_copy(update={"outcome": "promoted", "version": plan.run_id})
-    write_text(report, run.draw(record))
+    write_text(report, run.render_report(record))
     with TemporaryDirectory() as scratch:
         record_file = Path(scratch) / "record.json"
         write_text(record_file, record.model_dump_json(indent=2))

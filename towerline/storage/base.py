@@ -13,23 +13,23 @@ from typing import NamedTuple
 from filelock import FileLock
 
 
-class Stored(NamedTuple):
+class StoredObject(NamedTuple):
     content: bytes
     tag: str
-    """Changes whenever the content does; `Storage.swap` takes it."""
+    """An ETag or generation, for `Storage.compare_and_swap`."""
 
 
 def content_type(key: str) -> str:
-    """What a bucket should call this file, so that a browser shows a report as a page."""
+    """The MIME type to upload with, so that a browser shows a report as a page."""
     return mimetypes.guess_type(key)[0] or "application/octet-stream"
 
 
 class Storage(ABC):
-    """Keys are relative and use `/`. A reader never sees half of a write."""
+    """Keys are relative and use `/`. Writes are atomic."""
 
     @abstractmethod
     def uri(self, key: str = "") -> str:
-        """Where a user would find `key`."""
+        """The path or URI of `key`."""
 
     @abstractmethod
     def keys(self, prefix: str) -> Iterator[str]:
@@ -40,14 +40,14 @@ class Storage(ABC):
         """The sorted names of the folders directly inside `folder`."""
 
     @abstractmethod
-    def read(self, key: str) -> Stored | None:
+    def read(self, key: str) -> StoredObject | None:
         """A small file, or None if there is none."""
 
     @abstractmethod
     def write(self, key: str, content: bytes) -> None: ...
 
     @abstractmethod
-    def swap(self, key: str, content: bytes, tag: str | None) -> bool:
+    def compare_and_swap(self, key: str, content: bytes, tag: str | None) -> bool:
         """Write only if `key` still has `tag` (None: is absent), and say whether it had."""
 
     @abstractmethod
@@ -82,17 +82,17 @@ class LocalStorage(Storage):
     def folders(self, folder: str) -> list[str]:
         return sorted(path.name for path in (self.folder / folder).glob("*/"))
 
-    def read(self, key: str) -> Stored | None:
+    def read(self, key: str) -> StoredObject | None:
         try:
             content = (self.folder / key).read_bytes()
         except (FileNotFoundError, NotADirectoryError):
             return None
-        return Stored(content, hashlib.sha256(content).hexdigest())
+        return StoredObject(content, hashlib.sha256(content).hexdigest())
 
     def write(self, key: str, content: bytes) -> None:
-        self._replace(key, lambda draft: draft.write_bytes(content))
+        self._write_atomically(key, lambda temporary: temporary.write_bytes(content))
 
-    def swap(self, key: str, content: bytes, tag: str | None) -> bool:
+    def compare_and_swap(self, key: str, content: bytes, tag: str | None) -> bool:
         # The system releases this lock when its holder dies, so a kill leaves none behind.
         with FileLock(self.folder / ".lock"):
             stored = self.read(key)
@@ -102,7 +102,7 @@ class LocalStorage(Storage):
         return True
 
     def upload(self, file: Path, key: str) -> None:
-        self._replace(key, lambda draft: shutil.copyfile(file, draft))
+        self._write_atomically(key, lambda temporary: shutil.copyfile(file, temporary))
 
     def download(self, key: str, file: Path) -> bool:
         found = (self.folder / key).is_file()
@@ -116,15 +116,15 @@ class LocalStorage(Storage):
     def delete_folder(self, folder: str) -> None:
         shutil.rmtree(self.folder / folder, ignore_errors=True)
 
-    def _replace(self, key: str, fill: Callable[[Path], object]) -> None:
+    def _write_atomically(self, key: str, fill: Callable[[Path], object]) -> None:
         target = self.folder / key
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{uuid.uuid4().hex}.draft")
+        temporary = target.with_name(f".{uuid.uuid4().hex}.draft")
         try:
-            fill(draft)
+            fill(temporary)
             # Without this, a power cut could leave the pointer naming files that are empty.
-            with draft.open("rb") as written:
+            with temporary.open("rb") as written:
                 os.fsync(written.fileno())
-            draft.replace(target)
+            temporary.replace(target)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)

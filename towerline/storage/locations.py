@@ -1,4 +1,4 @@
-"""From what a user writes, a path or a bucket URI, to storage and to local files."""
+"""Opening a path or bucket URI as storage, and downloading inputs."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -10,9 +10,9 @@ from typing import TypeVar
 from towerline.errors import TowerlineError
 from towerline.storage.base import LocalStorage, Storage
 
-_TRANSFERS_AT_ONCE = 8
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+_MAX_THREADS = 8
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 def is_remote(location: str | Path) -> bool:
@@ -23,7 +23,7 @@ def open_storage(location: str | Path) -> Storage:
     """The storage at a local folder, or at a gs://, s3:// or minio:// prefix."""
     if not is_remote(location):
         return LocalStorage(location)
-    scheme, bucket, path = _parts(str(location))
+    scheme, bucket, path = _split_uri(str(location))
     prefix = f"{path}/" if path else ""
     if scheme == "gs":
         from towerline.storage.gcs import GoogleStorage
@@ -40,14 +40,14 @@ def fetch_input(location: str, into: Path) -> str:
     """A local file, folder or glob that holds the same files as `location`."""
     if not is_remote(location):
         return location
-    scheme, bucket, pattern = _parts(location)
+    scheme, bucket, pattern = _split_uri(location)
     storage = open_storage(f"{scheme}://{bucket}")
     fixed_start = re.split(r"[*?\[]", pattern)[0]
     keys = [key for key in storage.keys(fixed_start) if _is_selected(key, pattern)]
     if not keys:
         raise TowerlineError(f"{location}: no such file, folder or matching files")
     # Paths are kept, because partitioned Parquet holds columns in its folders' names.
-    transfer(lambda key: storage.download(key, local_file(into, key)), keys)
+    parallel_map(lambda key: storage.download(key, local_file(into, key)), keys)
     return str(into / pattern)
 
 
@@ -60,13 +60,13 @@ def local_file(folder: Path, key: str) -> Path:
     return file
 
 
-def transfer(move: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Move several files at once: a bucket's latency, not its bandwidth, is the usual limit."""
-    with ThreadPoolExecutor(_TRANSFERS_AT_ONCE) as pool:
-        return list(pool.map(move, items))
+def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Map over a thread pool: a bucket's latency, not its bandwidth, is the usual limit."""
+    with ThreadPoolExecutor(_MAX_THREADS) as pool:
+        return list(pool.map(function, items))
 
 
-def _parts(uri: str) -> tuple[str, str, str]:
+def _split_uri(uri: str) -> tuple[str, str, str]:
     scheme, _, rest = uri.partition("://")
     bucket, _, path = rest.partition("/")
     if scheme not in ("gs", "s3", "minio") or not bucket:

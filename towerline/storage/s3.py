@@ -11,10 +11,10 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from towerline.errors import TowerlineError
-from towerline.storage.base import Storage, Stored, content_type
+from towerline.storage.base import Storage, StoredObject, content_type
 
-_ABSENT = ("NoSuchKey", "404")
-_CHANGED = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
+_NOT_FOUND = ("NoSuchKey", "404")
+_PRECONDITION_FAILED = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
 
 
 class S3Storage(Storage):
@@ -23,7 +23,7 @@ class S3Storage(Storage):
     def __init__(self, scheme: str, bucket: str, prefix: str) -> None:
         self._scheme, self._bucket, self._prefix = scheme, bucket, prefix
         retries = Config(retries={"mode": "standard", "max_attempts": 5})
-        with self._explained(""):
+        with self._translate_errors(""):
             self._client = boto3.client("s3", config=retries)
 
     def uri(self, key: str = "") -> str:
@@ -37,35 +37,35 @@ class S3Storage(Storage):
         entries = self._listing(f"{folder}/", "CommonPrefixes", Delimiter="/")
         return sorted({entry["Prefix"].split("/")[-2] for entry in entries})
 
-    def read(self, key: str) -> Stored | None:
-        with self._explained(key, unless=_ABSENT):
-            answer = self._client.get_object(**self._object(key))
-            return Stored(answer["Body"].read(), answer["ETag"])
+    def read(self, key: str) -> StoredObject | None:
+        with self._translate_errors(key, ignore=_NOT_FOUND):
+            response = self._client.get_object(**self._object(key))
+            return StoredObject(response["Body"].read(), response["ETag"])
         return None
 
     def write(self, key: str, content: bytes) -> None:
-        with self._explained(key):
+        with self._translate_errors(key):
             self._put(key, content)
 
-    def swap(self, key: str, content: bytes, tag: str | None) -> bool:
-        with self._explained(key, unless=_CHANGED):
+    def compare_and_swap(self, key: str, content: bytes, tag: str | None) -> bool:
+        with self._translate_errors(key, ignore=_PRECONDITION_FAILED):
             self._put(key, content, **({"IfMatch": tag} if tag else {"IfNoneMatch": "*"}))
             return True
         return False
 
     def upload(self, file: Path, key: str) -> None:
-        described = {"ContentType": content_type(key)}
-        with self._explained(key):
-            self._client.upload_file(str(file), ExtraArgs=described, **self._object(key))
+        metadata = {"ContentType": content_type(key)}
+        with self._translate_errors(key):
+            self._client.upload_file(str(file), ExtraArgs=metadata, **self._object(key))
 
     def download(self, key: str, file: Path) -> bool:
-        with self._explained(key, unless=_ABSENT):
+        with self._translate_errors(key, ignore=_NOT_FOUND):
             self._client.download_file(Filename=str(file), **self._object(key))
             return True
         return False
 
     def delete(self, key: str) -> None:
-        with self._explained(key):
+        with self._translate_errors(key):
             self._client.delete_object(**self._object(key))
 
     def _object(self, key: str) -> dict[str, str]:
@@ -78,17 +78,17 @@ class S3Storage(Storage):
 
     def _listing(self, prefix: str, field: str, **options: str) -> Iterator[dict[str, Any]]:
         pages = self._client.get_paginator("list_objects_v2")
-        with self._explained(prefix):
+        with self._translate_errors(prefix):
             for page in pages.paginate(
                 Bucket=self._bucket, Prefix=self._prefix + prefix, **options
             ):
                 yield from page.get(field, ())
 
     @contextmanager
-    def _explained(self, key: str, unless: tuple[str, ...] = ()) -> Iterator[None]:
-        """Turn the client's errors into one message, and swallow those with a code in `unless`."""
+    def _translate_errors(self, key: str, ignore: tuple[str, ...] = ()) -> Iterator[None]:
+        """Turn the client's errors into one message, and swallow those with a code in `ignore`."""
         try:
             yield
         except (ClientError, BotoCoreError, Boto3Error) as error:
-            if not (isinstance(error, ClientError) and error.response["Error"]["Code"] in unless):
+            if not (isinstance(error, ClientError) and error.response["Error"]["Code"] in ignore):
                 raise TowerlineError(f"{self.uri(key)}: {error}") from error

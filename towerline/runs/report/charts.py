@@ -28,26 +28,28 @@ def line_chart(
     if not everything:
         return None
     xs, ys = zip(*everything, strict=True)
-    x_labels = x_labels or {x: f"{x:g}" for x in round_steps(min(xs), max(xs))}
+    x_labels = x_labels or {x: f"{x:g}" for x in nice_ticks(min(xs), max(xs))}
     left, right = min(*xs, *x_labels), max(*xs, *x_labels)
-    y_ticks = round_steps(0 if from_zero else min(ys), max(ys))
+    y_ticks = nice_ticks(0 if from_zero else min(ys), max(ys))
 
-    def across(x: float) -> float:
+    def x_percent(x: float) -> float:
         return round(100 * (x - left) / (right - left), 2) if right > left else 50
 
-    def down(y: float) -> float:
+    def y_percent(y: float) -> float:
         return round(100 * (y_ticks[-1] - y) / (y_ticks[-1] - y_ticks[0]), 2)
 
     return LineChart(
         lines={
-            name: [(across(x), down(y)) for x, y in line] for name, line in finite.items() if line
+            name: [(x_percent(x), y_percent(y)) for x, y in line]
+            for name, line in finite.items()
+            if line
         },
-        x_ticks=[(across(x), label) for x, label in x_labels.items()],
-        y_ticks=[(down(y), f"{y:g}") for y in y_ticks],
+        x_ticks=[(x_percent(x), label) for x, label in x_labels.items()],
+        y_ticks=[(y_percent(y), f"{y:g}") for y in y_ticks],
     )
 
 
-def round_steps(low: float, high: float) -> list[float]:
+def nice_ticks(low: float, high: float) -> list[float]:
     """Up to seven evenly spaced round numbers that enclose the range."""
     high = high if high > low else low + 1
     least = (high - low) / 5

@@ -10,7 +10,7 @@ from towerline.config import Settings
 from towerline.dates import day, moment
 from towerline.evaluation.results import HEADLINE, LIVE, MODEL, NAMES, Evaluation
 from towerline.runs.record import RunRecord
-from towerline.runs.report import wording
+from towerline.runs.report import formatting
 from towerline.runs.report.charts import LineChart, line_chart
 
 TREND_RUNS = 30
@@ -54,9 +54,13 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(NAMES=NAMES, HEADLINE=HEADLINE, MODEL=MODEL, LIVE=LIVE, say=wording)
+    environment.globals.update(
+        NAMES=NAMES, HEADLINE=HEADLINE, MODEL=MODEL, LIVE=LIVE, fmt=formatting
+    )
     environment.filters.update(day=day, moment=moment)
-    environment.filters.update(figure=wording.figure, cap=wording.capitalised, plain=wording.plain)
+    environment.filters.update(
+        metric=formatting.format_metric, cap=formatting.capitalised, plain=formatting.plain
+    )
     return environment
 
 
@@ -69,11 +73,11 @@ def _by_epoch(curve: list[dict[str, float]], key: str) -> list[tuple[float, floa
 
 
 def _recall_chart(evaluation: Evaluation) -> LineChart | None:
-    ks = wording.cut_offs(evaluation)
+    ks = formatting.cutoffs(evaluation)
     return line_chart(
         {
-            name: [(k, figures[f"recall@{k}"]) for k in ks]
-            for name, figures in evaluation.systems.items()
+            name: [(k, metrics[f"recall@{k}"]) for k in ks]
+            for name, metrics in evaluation.systems.items()
         }
     )
 
@@ -83,14 +87,14 @@ def _trend_chart(runs: Sequence[RunRecord]) -> LineChart | None:
         return None
     series: dict[str, list[tuple[float, float]]] = {name: [] for name in NAMES}
     for place, run in enumerate(runs):
-        for name, figures in run.evaluation.systems.items() if run.evaluation else ():
-            series[name].append((place, figures[HEADLINE]))
+        for name, metrics in run.evaluation.systems.items() if run.evaluation else ():
+            series[name].append((place, metrics[HEADLINE]))
     labelled = range(len(runs) - 1, -1, -(len(runs) // 5 + 1))
     form = "%H:%M" if runs[0].started.date() == runs[-1].started.date() else "%b %d"
     return line_chart(series, {place: runs[place].started.strftime(form) for place in labelled})
 
 
 def _changed_settings(record: RunRecord) -> dict[str, Any]:
-    defaults = wording.flattened(Settings.load().model_dump(mode="json"))
-    chosen = wording.flattened(record.settings)
+    defaults = formatting.flattened(Settings.load().model_dump(mode="json"))
+    chosen = formatting.flattened(record.settings)
     return {key: value for key, value in chosen.items() if value != defaults.get(key)}

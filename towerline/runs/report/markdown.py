@@ -1,4 +1,4 @@
-"""A run's figures in brief: for the terminal, and for the pipelines UI's Markdown and Metrics."""
+"""A run's metrics in brief: for the terminal, and for the pipelines UI's Markdown and Metrics."""
 
 import re
 
@@ -8,22 +8,22 @@ from rich.text import Text
 
 from towerline.evaluation.results import HEADLINE, HEADLINE_K, MODEL, NAMES, Evaluation
 from towerline.runs.record import RunRecord
-from towerline.runs.report.wording import (
+from towerline.runs.report.formatting import (
     capitalised,
-    figure,
+    describe_other_question,
+    format_difference,
+    format_metric,
     main_metrics,
     metric_name,
-    other_question,
     scope,
-    signed,
 )
 
 
-def figures_table(evaluation: Evaluation) -> Table:
+def metrics_table(evaluation: Evaluation) -> Table:
     """A row per metric and a column per system, with the best of each row in bold."""
     systems = evaluation.systems
     columns = [Column(NAMES[name], justify="right") for name in systems]
-    other = f" {other_question(evaluation.other)}" if evaluation.other else ""
+    other = f" {describe_other_question(evaluation.other)}" if evaluation.other else ""
     table = Table(
         Column("", no_wrap=True),
         *columns,
@@ -33,39 +33,41 @@ def figures_table(evaluation: Evaluation) -> Table:
     )
     table.caption_justify = "left"
     for metric in main_metrics(evaluation) if systems else ():
-        values = [figures[metric] for figures in systems.values()]
-        cells = [Text(figure(value), "bold" if value == max(values) else "") for value in values]
+        values = [metrics[metric] for metrics in systems.values()]
+        cells = [
+            Text(format_metric(value), "bold" if value == max(values) else "") for value in values
+        ]
         table.add_row(metric_name(metric), *cells)
     return table
 
 
 def markdown_summary(record: RunRecord) -> str:
-    """The verdict and the main figures."""
+    """The verdict and the main metrics."""
     verdict, evaluation = record.verdict, record.evaluation
     parts = []
     if verdict:
         parts += [
             f"## Gate: {verdict.status}",
-            *map(_as_text, filter(None, (verdict.reason, verdict.remedy))),
+            *map(_escaped, filter(None, (verdict.reason, verdict.remedy))),
         ]
     if evaluation:
         parts.append(scope(evaluation))
     if evaluation and evaluation.users:
-        parts += [_figures(evaluation), "### NDCG@10 by slice", _slices(evaluation)]
+        parts += [_metrics(evaluation), "### NDCG@10 by slice", _slices(evaluation)]
     if evaluation and evaluation.other:
-        parts.append(other_question(evaluation.other))
+        parts.append(describe_other_question(evaluation.other))
     if evaluation and evaluation.context:
-        gain = signed(evaluation.context.gain)
+        gain = format_difference(evaluation.context.gain)
         parts.append(f"Given each test event's context, NDCG@10 changes by {gain}.")
     return "\n\n".join(parts) + "\n"
 
 
 def logged_metrics(evaluation: Evaluation) -> dict[str, float]:
-    """Flat, finite figures under names that stay the same from run to run."""
+    """Flat, finite metrics under names that stay the same from run to run."""
     logged = {metric: evaluation.metrics[metric] for metric in _shown(evaluation)}
-    for rival, difference in evaluation.differences.items():
-        logged[f"{rival}_{HEADLINE}"] = evaluation.systems[rival][HEADLINE]
-        logged[f"{HEADLINE}_over_{rival}"] = difference.value
+    for comparator, difference in evaluation.differences.items():
+        logged[f"{comparator}_{HEADLINE}"] = evaluation.systems[comparator][HEADLINE]
+        logged[f"{HEADLINE}_over_{comparator}"] = difference.value
     for part in evaluation.slices:
         logged[f"{part.name.replace(' ', '_')}_{HEADLINE}"] = part.figures[MODEL][HEADLINE].value
     if other := evaluation.other:
@@ -79,7 +81,7 @@ def logged_metrics(evaluation: Evaluation) -> dict[str, float]:
     return logged | {"test_users": evaluation.users, "events": evaluation.input_events}
 
 
-def _as_text(sentence: str) -> str:
+def _escaped(sentence: str) -> str:
     """A reason can name the user's columns, which must not become Markdown or HTML."""
     return re.sub(r"[\\`*_\[\]<>&|~]", r"\\\g<0>", " ".join(sentence.split()))
 
@@ -88,16 +90,16 @@ def _shown(evaluation: Evaluation) -> list[str]:
     return main_metrics(evaluation) if evaluation.users else []
 
 
-def _figures(evaluation: Evaluation) -> str:
-    metrics = main_metrics(evaluation)
-    header = ["", *map(metric_name, metrics), "This model's lead in NDCG@10 (95% interval)"]
+def _metrics(evaluation: Evaluation) -> str:
+    names = main_metrics(evaluation)
+    header = ["", *map(metric_name, names), "This model's lead in NDCG@10 (95% interval)"]
     rows = [
         [
             capitalised(NAMES[name]),
-            *(figure(figures[metric]) for metric in metrics),
-            "" if name == MODEL else signed(evaluation.differences[name]),
+            *(format_metric(metrics[metric]) for metric in names),
+            "" if name == MODEL else format_difference(evaluation.differences[name]),
         ]
-        for name, figures in evaluation.systems.items()
+        for name, metrics in evaluation.systems.items()
     ]
     return _table(header, rows)
 
@@ -108,7 +110,7 @@ def _slices(evaluation: Evaluation) -> str:
         [
             capitalised(part.name),
             f"{part.users:,}",
-            *(figure(part.figures[name][HEADLINE].value) for name in evaluation.systems),
+            *(format_metric(part.figures[name][HEADLINE].value) for name in evaluation.systems),
         ]
         for part in evaluation.slices
     ]

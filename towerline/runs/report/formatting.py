@@ -1,4 +1,4 @@
-"""How figures are named and written, the same in the terminal, the summary and the report."""
+"""Formatting of metrics and outcomes, shared by the terminal, the summary and the report."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from towerline.evaluation.results import (
 from towerline.questions import NEXT_EVENT
 from towerline.runs.record import RunRecord
 
-_MEASURES = {"ndcg": "NDCG", "mrr": "MRR", "hit_rate": "Hit rate"}
+_METRIC_LABELS = {"ndcg": "NDCG", "mrr": "MRR", "hit_rate": "Hit rate"}
 
 
 def capitalised(text: str) -> str:
@@ -24,55 +24,57 @@ def capitalised(text: str) -> str:
 
 def metric_name(metric: str) -> str:
     measure, _, k = metric.partition("@")
-    return f"{_MEASURES.get(measure, capitalised(measure))}@{k}"
+    return f"{_METRIC_LABELS.get(measure, capitalised(measure))}@{k}"
 
 
-def cut_offs(evaluation: Comparison) -> list[int]:
+def cutoffs(evaluation: Comparison) -> list[int]:
     return sorted({int(metric.partition("@")[2]) for metric in evaluation.metrics})
 
 
 def main_metrics(evaluation: Comparison) -> list[str]:
-    """The columns of every table of figures."""
-    recalls = [f"recall@{k}" for k in sorted({HEADLINE_K, *cut_offs(evaluation)[-1:]})]
+    """The metrics that every table shows."""
+    recalls = [f"recall@{k}" for k in sorted({HEADLINE_K, *cutoffs(evaluation)[-1:]})]
     return [HEADLINE, *recalls, f"mrr@{HEADLINE_K}", f"hit_rate@{HEADLINE_K}", COVERAGE]
 
 
-def figure(value: float | None) -> str:
+def format_metric(value: float | None) -> str:
     return "-" if value is None else f"{value:.4f}"
 
 
-def signed(difference: Difference) -> str:
+def format_difference(difference: Difference) -> str:
     return f"{difference.value:+.4f} ({difference.low:+.4f} to {difference.high:+.4f})"
 
 
-def change(now: float | None, then: float | None) -> str:
+def relative_change(now: float | None, then: float | None) -> str:
     return f"{now / then - 1:+.1%}" if now is not None and then else "-"
 
 
-def asked(comparison: Comparison) -> str:
+def describe_question(comparison: Comparison) -> str:
     if comparison.question == NEXT_EVENT:
         return "each asked for their last event, given the earlier ones as fresh events"
     return "each asked for their next visits"
 
 
 def scope(evaluation: Evaluation) -> str:
-    """One sentence on what the figures were measured on."""
+    """One sentence on the users and items that the metrics cover."""
     if not evaluation.users:
         return "No test event could be scored, so there are no figures."
     seen = "left out" if evaluation.seen == "exclude" else "allowed"
     return (
-        f"{evaluation.users:,} test users, {asked(evaluation)}, among {evaluation.items:,} items; "
-        f"items that a user already had are {seen}."
+        f"{evaluation.users:,} test users, {describe_question(evaluation)}, "
+        f"among {evaluation.items:,} items; items that a user already had are {seen}."
     )
 
 
-def other_question(other: Comparison) -> str:
-    """One sentence on the question that is not the headline."""
-    rivals = [name for name in (LIVE, other.best_baseline) if name and name in other.systems]
-    figures = ", ".join(f"{NAMES[name]} {figure(other.systems[name][HEADLINE])}" for name in rivals)
+def describe_other_question(other: Comparison) -> str:
+    """One sentence on the results of the secondary evaluation task."""
+    comparators = [name for name in (LIVE, other.best_baseline) if name and name in other.systems]
+    scores = ", ".join(
+        f"{NAMES[name]} {format_metric(other.systems[name][HEADLINE])}" for name in comparators
+    )
     return (
-        f"{counted(other.users, 'test user')}, {asked(other)}: NDCG@10 "
-        f"{figure(other.metrics[HEADLINE])}, against {figures}."
+        f"{counted(other.users, 'test user')}, {describe_question(other)}: NDCG@10 "
+        f"{format_metric(other.metrics[HEADLINE])}, against {scores}."
     )
 
 
@@ -88,7 +90,7 @@ def flattened(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def plain(value: Any) -> str:
-    """Any stored value, as a reader would write it."""
+    """Any stored value, formatted for display."""
     if value is None:
         return "none"
     if isinstance(value, bool):
@@ -120,10 +122,10 @@ def title(run: RunRecord) -> str:
     return "Published, but not live" if run.outcome == "published" else capitalised(run.label)
 
 
-def tone(run: RunRecord) -> str:
-    """How an outcome is coloured: good, wary, bad or idle."""
+def severity(run: RunRecord) -> str:
+    """How an outcome is coloured: good, warning, bad or idle."""
     if run.outcome in ("refused", "failed") or (run.verdict and not run.verdict.promote):
         return "bad"
     if run.outcome == "skipped" or not run.verdict:
         return "idle"
-    return "wary" if run.outcome == "published" or run.verdict.status != "passed" else "good"
+    return "warning" if run.outcome == "published" or run.verdict.status != "passed" else "good"

@@ -23,11 +23,11 @@ def test_files_round_trip_and_absent_ones_are_none(root, tmp_path):
 
 def test_a_conditional_write_succeeds_only_on_what_was_read(root):
     storage = open_storage(root)
-    assert storage.swap("live.json", b"first", None)
-    assert not storage.swap("live.json", b"rival", None)
+    assert storage.compare_and_swap("live.json", b"first", None)
+    assert not storage.compare_and_swap("live.json", b"rival", None)
     tag = storage.read("live.json").tag
-    assert storage.swap("live.json", b"second", tag)
-    assert not storage.swap("live.json", b"stale", tag)
+    assert storage.compare_and_swap("live.json", b"second", tag)
+    assert not storage.compare_and_swap("live.json", b"stale", tag)
     assert storage.read("live.json").content == b"second"
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.steps.running import shop_events
 from towerline import Schema, Settings, ingest
-from towerline.evaluation.data_checks import check_export
+from towerline.evaluation.data_validation import validate_data
 from towerline.features import Histories
 
 COLUMNS = {"user": {"user_id": "id"}, "item": {"item_id": "id", "colour": "category"}}
@@ -31,7 +31,7 @@ def faults(events, items=ITEMS, *, earlier=EARLIER, schema=TIMED, overrides=()):
         in_catalogue=was.in_catalogue(),
     )
     log = ingest(schema, events, None, items, settings=settings)
-    checks = check_export(log, live, was.profile, None, settings)
+    checks = validate_data(log, live, was.profile, None, settings)
     return {check.name: check.finding for check in checks if not check.passed}
 
 

@@ -1,4 +1,4 @@
-"""Runs that bring nothing new: when they are skipped, and when the data is overdue."""
+"""Data freshness: skipping a run whose inputs are unchanged, and failing one on stale data."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -8,45 +8,49 @@ from towerline.dates import moment
 from towerline.errors import TowerlineError
 from towerline.registry import Lineage, Registry, Version
 from towerline.runs.store import read_records
-from towerline.steps.plan import method_of, recipe
+from towerline.steps.plan import configuration_of, inputs_of
 
-# Data is overdue after three times its longest recent wait. The floor covers a long weekend, and
-# until a wait is known, the export may be a monthly one.
-_WAITS, _RECENT_WAITS = 3, 6
-_SHORTEST, _UNKNOWN = timedelta(days=5), timedelta(days=35)
+# Data is stale after three times the longest recent interval between updates. The minimum covers a
+# long weekend. Until an interval is known, the default allows for a monthly export.
+_INTERVAL_MULTIPLE, _RECENT_INTERVALS = 3, 6
+_MIN_LIMIT, _DEFAULT_LIMIT = timedelta(days=5), timedelta(days=35)
 _EARLIER_RUNS = 2
 
 
-def made_the_same_way(
+def find_identical_version(
     registry: Registry, versions: list[Version], today: Lineage, live: Version
 ) -> Version | None:
-    """Versions later than the live one count too: else a run would undo a rollback."""
+    """A version with the same inputs. Rolled-back ones count, or a run would undo a rollback."""
     for version in versions:
         later = version.lineage.started >= live.lineage.started
-        if later and recipe(version.lineage) == recipe(today):
-            with suppress(TowerlineError):  # A damaged one is worth making again.
+        if later and inputs_of(version.lineage) == inputs_of(today):
+            with suppress(TowerlineError):  # A corrupt one is retrained.
                 if version.id != live.id:
                     registry.fetch(version.id)
                 return version
     return None
 
 
-def check_not_overdue(
+def check_freshness(
     registry: Registry, versions: list[Version], today: Lineage, overdue_days: float | None
 ) -> None:
-    """Fail a run that is repeated as it stands, on an export whose events have clearly stopped."""
+    """Fail when repeated runs with one configuration have had no new events for too long."""
     made = sorted((version.lineage for version in versions), key=lambda lineage: lineage.started)
-    arrivals = [next(same) for _, same in groupby(made, _news)]
-    if not arrivals or _news(arrivals[-1]) != _news(today):
+    arrivals = [next(same) for _, same in groupby(made, _data_watermark)]
+    if not arrivals or _data_watermark(arrivals[-1]) != _data_watermark(today):
         return
-    waits = [later.started - earlier.started for earlier, later in pairwise(arrivals)]
-    allowed = max(_WAITS * max(waits[-_RECENT_WAITS:]), _SHORTEST) if waits else _UNKNOWN
+    intervals = [later.started - earlier.started for earlier, later in pairwise(arrivals)]
+    allowed = (
+        max(_INTERVAL_MULTIPLE * max(intervals[-_RECENT_INTERVALS:]), _MIN_LIMIT)
+        if intervals
+        else _DEFAULT_LIMIT
+    )
     if overdue_days is not None:
         allowed = timedelta(days=overdue_days)
     since = arrivals[-1].started
-    if today.started - since <= allowed or method_of(made[-1]) != method_of(today):
+    if today.started - since <= allowed or configuration_of(made[-1]) != configuration_of(today):
         return
-    # Someone who runs old data again by hand is no schedule.
+    # A single manual rerun on old data is not a stalled schedule.
     earlier_runs = [
         run
         for run in read_records(registry, _EARLIER_RUNS + 1)
@@ -60,6 +64,6 @@ def check_not_overdue(
         )
 
 
-def _news(lineage: Lineage) -> object:
-    """What changes whenever events arrive. With timestamps, a changed item table does not."""
+def _data_watermark(lineage: Lineage) -> object:
+    """A value that changes when events arrive. With timestamps, item table edits do not count."""
     return lineage.newest_event or lineage.data_fingerprint

@@ -1,0 +1,28 @@
+"""Fixtures for a root on each kind of storage."""
+
+import uuid
+
+import pytest
+
+from tests.buckets import moto_bucket, strict_gcs_server
+
+
+@pytest.fixture(scope="module")
+def s3():
+    with moto_bucket() as bucket:
+        yield bucket
+
+
+@pytest.fixture
+def gcs():
+    with strict_gcs_server() as server:
+        yield server
+
+
+@pytest.fixture(params=["local", "gcs", "s3"])
+def root(request, tmp_path):
+    """An empty root on each kind of storage."""
+    if request.param == "local":
+        return str(tmp_path / "root")
+    request.getfixturevalue(request.param)
+    return f"{'gs' if request.param == 'gcs' else 's3'}://shop/{uuid.uuid4().hex}/root"
