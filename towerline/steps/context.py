@@ -1,6 +1,7 @@
-"""What every step shares: plain log lines, the run's record under the root, and how it fails."""
+"""What every step shares: logging, the run's record under the root, and error handling."""
 
 import logging
+import os
 import resource
 import signal
 import sys
@@ -12,10 +13,11 @@ from typing import Any, NoReturn
 
 from towerline.errors import TowerlineError
 from towerline.registry import Registry
-from towerline.runs.liveness import watched
+from towerline.runs.liveness import monitor_step
 from towerline.runs.record import Outcome, RunRecord
 from towerline.runs.store import read_records, write_index
 from towerline.steps import REFUSED, STARTED
+from towerline.steps.events import EVENTS_VARIABLE, EventHandler
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +29,7 @@ class StepContext:
     """A run's record, kept under the root so that it outlives a failed or refused run."""
 
     def __init__(self, root: str, run_id: str, *, writes: bool = True) -> None:
-        """`writes` is False where several processes run one step, for all but one of them."""
+        """When several processes run one step, `writes` is True for the chief only."""
         self.registry = Registry(root)
         self.summary = ""
         self.writes = writes
@@ -42,9 +44,9 @@ class StepContext:
 
     def update(self, **changes: Any) -> None:
         self.record = self.record.model_copy(update=changes)
-        self.keep("record.json", self.record.model_dump_json(indent=2))
+        self.write_file("record.json", self.record.model_dump_json(indent=2))
 
-    def keep(self, name: str, text: str) -> None:
+    def write_file(self, name: str, text: str) -> None:
         """Store a file in the run's folder."""
         if self.writes:
             self.registry.write_run(self.record.id, name, text.encode())
@@ -53,34 +55,34 @@ class StepContext:
         """Record how the run ended, and list it on the root's page of runs."""
         self.update(outcome=outcome, reason=reason, finished=_now())
         if self.writes and outcome == "failed" and self.record.evaluation:
-            self.report()  # the one that evaluate drew says that the model may go live
+            self.write_report()  # evaluate's report says that the model may go live
         if self.writes:
             write_index(self.registry)
 
-    def draw(self, record: RunRecord) -> str:
-        """The HTML report of `record`, set beside the root's earlier runs."""
+    def render_report(self, record: RunRecord) -> str:
+        """The HTML report of `record`, with the trend over the root's earlier runs."""
         from towerline.runs.report.html import html_report
 
         earlier = read_records(self.registry, _RUNS_IN_TREND)
         return html_report(record, [other for other in earlier if other.id != record.id])
 
-    def report(self) -> str:
-        """Draw the run as it now stands, and keep the page in its folder."""
-        page = self.draw(self.record)
-        self.keep("report.html", page)
+    def write_report(self) -> str:
+        """Render the report of the current record, and store it in the run's folder."""
+        page = self.render_report(self.record)
+        self.write_file("report.html", page)
         return page
 
 
 @contextmanager
 def step(name: str, root: str, run_id: str, *, writes: bool = True) -> Iterator[StepContext]:
     """Time a step and record how it ends. Any error becomes one line and exit status 1."""
-    with _plain_log(), _sigterm_as_error():
+    with _step_logging(name), _sigterm_as_error():
         logger.info("%s started", name)
         run = None
         try:
             run = StepContext(root, run_id, writes=writes)
             run.begin(name)
-            with watched(run.registry.storage, run_id, beats=writes):
+            with monitor_step(run.registry.storage, run_id, heartbeat=writes):
                 yield run
             seconds, megabytes = round(time.perf_counter() - STARTED, 2), _peak_megabytes()
             run.update(
@@ -89,18 +91,25 @@ def step(name: str, root: str, run_id: str, *, writes: bool = True) -> Iterator[
             )
         except Exception as error:
             cause = _cause(error)
-            logger.info("%s failed: %s", name, cause)
+            event = {"kind": "failed", "text": cause}
+            logger.info("%s failed: %s", name, cause, extra={"event": event})
             if run and run.record.outcome == "running":
                 # The root may be the very thing that failed, and the cause is logged already.
                 with suppress(TowerlineError, OSError):
                     run.end("failed", cause)
             raise SystemExit(1) from None
-        logger.info("%s finished in %.1f s and %d MB: %s", name, seconds, megabytes, run.summary)
+        logger.info(
+            "%s finished in %.1f s and %d MB: %s",
+            *(name, seconds, megabytes, run.summary),
+            extra={"event": {"kind": "finished", "seconds": seconds, "text": run.summary}},
+        )
 
 
 def refuse(name: str, reason: str) -> NoReturn:
     """Fail the step, so that the platform's alerts fire."""
-    logger.info("%s refused: %s", name, reason)
+    logger.info(
+        "%s refused: %s", name, reason, extra={"event": {"kind": "refused", "text": reason}}
+    )
     raise SystemExit(REFUSED)
 
 
@@ -131,18 +140,23 @@ class _PlainFormatter(logging.Formatter):
 
 
 @contextmanager
-def _plain_log() -> Iterator[None]:
-    handler = logging.StreamHandler(sys.stdout)
-    handler.setFormatter(_PlainFormatter())
+def _step_logging(name: str) -> Iterator[None]:
+    """Log plain text to stdout, and structured events too if the local runner asks for them."""
+    handlers: list[logging.Handler] = [logging.StreamHandler(sys.stdout)]
+    handlers[0].setFormatter(_PlainFormatter())
+    if events := os.environ.get(EVENTS_VARIABLE):
+        handlers.append(EventHandler(name, events))
     library = logging.getLogger("towerline")
     earlier = library.handlers, library.propagate, library.level
-    library.handlers, library.propagate = [handler], False
+    library.handlers, library.propagate = handlers, False
     library.setLevel(logging.INFO)
     try:
         yield
     finally:
         library.handlers, library.propagate, level = earlier
         library.setLevel(level)
+        for handler in handlers:
+            handler.close()
 
 
 def _peak_megabytes() -> float:
