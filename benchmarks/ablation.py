@@ -7,8 +7,8 @@ events, user by user beside the default. The task's own test events are never re
 """
 
 import argparse
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -20,12 +20,11 @@ from benchmarks.task import Task
 from towerline import FeatureExtractor, Recommender, Retriever, Settings, ingest
 from towerline.data import EventLog
 from towerline.evaluation import evaluate
-from towerline.features import cooccurrence
+from towerline.features import query_batches
 from towerline.features.batching import batches
-from towerline.model import history, towers, weights
-from towerline.model import hyperparameters as plan
+from towerline.model import history, hyperparameters, towers, weights
 from towerline.model.training import optimizer
-from towerline.ranking.training_set import Choices
+from towerline.ranking.training_set import TrainingSet
 
 
 @dataclass(frozen=True)
@@ -44,13 +43,13 @@ def changed(name: str, owner: object, attribute: str, value: object) -> Variant:
 def without(name: str, signal: str) -> Variant:
     """The terms are fitted with one signal blanked, so that it gets no weight."""
 
-    def blanked(*arguments: Any) -> Choices:
+    def blanked(*arguments: Any) -> TrainingSet:
         found = whole(*arguments)
         found.signals[1 + [*found.trend, *found.repeat].index(signal)] = 0
         return found
 
-    whole = Choices.of
-    return changed(name, Choices, "of", blanked)
+    whole = TrainingSet.of
+    return changed(name, TrainingSet, "of", blanked)
 
 
 def _layout_without_seen(**layout: Any) -> batches.BatchLayout:
@@ -61,6 +60,15 @@ def _no_gaps(histories: object, rows: object, events: np.ndarray, clock: str) ->
     return (events >= 0).astype(np.int32)
 
 
+@contextmanager
+def _without_gaps() -> Iterator[None]:
+    with (
+        patch.object(batches, "time_gaps", _no_gaps),
+        patch.object(query_batches, "time_gaps", _no_gaps),
+    ):
+        yield
+
+
 def _noise(histories: object, n_items: int, dim: int, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).standard_normal((n_items, dim), np.float32)
 
@@ -69,48 +77,43 @@ USER_IDS = Variant("User ids added", ("model.use_user_ids=true",))
 NOISY_START = changed("Item ids start as noise", weights, "spectral_vectors", _noise)
 NO_MUON = changed("AdamW for the kernels too", optimizer, "is_kernel", lambda variable: False)
 FULL_PACE = changed(
-    "Temperature learned at full pace", plan, "SLOW_TEMPERATURE_PACE", plan.TEMPERATURE_PACE
+    "Temperature learned at full pace",
+    hyperparameters,
+    "SLOW_TEMPERATURE_PACE",
+    hyperparameters.TEMPERATURE_PACE,
 )
 VARIANTS = {
     "beauty": [
         Variant("No item features", item_features=False),
-        changed("No sum of the history beside attention", history, "TASTE_SHARE", 1e-6),
+        changed("No sum of the history beside attention", history, "POOLED_WEIGHT", 1e-6),
         NO_MUON,
-        changed("No offset for items in a history", towers, "HAD_SHARE", 0),
+        changed("No offset for items in a history", towers, "INPUT_OFFSET_SCALE", 0),
         Variant("In-batch negatives", ("training.negatives=in_batch",)),
         Variant("Hard negatives mined", ("training.mine_hard_negatives=true",)),
         Variant("Refreshed on the validation events", refresh=True),
     ],
     "ml-1m": [
-        changed("Seen items stay negatives", lessons, "BatchLayout", _layout_without_seen),
+        changed("Seen items stay negatives", procedures, "BatchLayout", _layout_without_seen),
         USER_IDS,
         NO_MUON,
     ],
     "retail": [
         Variant("No trend or repeat term", ("model.use_terms=false",)),
-        changed("Targets are the next row", batches, "LATER_SHARE", 0),
-        changed("No time gaps", batches, "_gaps", _no_gaps),
+        changed("Targets are the next row", batches, "LATER_VISIT_SHARE", 0),
+        Variant("No time gaps", change=_without_gaps),
         USER_IDS,
     ],
     "retail/repeat": [
-        without("The towers weigh the same on own items", "affinity"),
-        without("No weight for what the typical user favours", "favour"),
+        without("The towers weigh the same on seen items", "affinity"),
+        without("No weight for the mean user's score", "mean_affinity"),
     ],
     "gowalla": [NOISY_START, FULL_PACE, USER_IDS],
-    "ml-1m:hurried": [
-        NOISY_START,
-        NO_MUON,
-        changed("Co-occurrence within whole histories", cooccurrence, "NEIGHBOURHOOD", 10**9),
-        changed("Events of any age", plan.Statistics, "length_within", lambda data, events: 10**9),
-        Variant("A hidden layer", ("model.hidden_dims=[128]",)),
-    ],
 }
 # Shorter than the defaults, so that the whole table takes minutes.
 SHORTER = {
     "ml-1m": ("training.epochs=2",),
     "retail": ("training.epochs=3",),
     "retail/repeat": ("training.epochs=3",),
-    "ml-1m:hurried": ("training.time_budget=6",),
 }
 
 
@@ -138,7 +141,7 @@ def main() -> None:
     options = parser.parse_args()
     print("| Data | Change | NDCG@10 | Against the default (95%) |\n|---|---|--:|---|")
     for name in options.studies:
-        folder, _, task_name = name.partition(":")[0].partition("/")
+        folder, _, task_name = name.partition("/")
         task, shorter = Task.load(options.data / folder, task_name), SHORTER.get(name, ())
         default, log = train(task, Variant("Default", shorter))
         figure = evaluate(default, log, Settings()).metrics["ndcg@10"]

@@ -39,14 +39,15 @@ def towerline(task: Task, scratch: Path, train_seconds: float) -> dict[str, list
     log = ingest(task.schema, task.train, **tables, settings=settings)
     extractor = FeatureExtractor(task.schema).fit(log)
     recommender = Recommender(extractor, settings).train(log)
-    Retriever.build(recommender, log).save(scratch / "model")
+    towers = (model := recommender.to_runtime()).towers
+    Retriever.build(model, log, settings).save(scratch / "model")
 
     def write(k: int) -> None:
         write_lists(Retriever.load(scratch / "model"), scratch / "lists.parquet", k)
 
     users = np.arange(len(extractor.user_ids_), dtype=np.int32)
     queries = Queries(users, extractor.user_features_, extractor.transform(log))
-    encoding = best_seconds(lambda: recommender.encode_users(queries))
+    encoding = best_seconds(lambda: towers.encode_users(queries))
     seconds = [best_seconds(partial(write, k)) for k in LENGTHS]
     return {"Towerline": seconds, "Towerline, with encoding": [encoding + one for one in seconds]}
 

@@ -32,8 +32,8 @@ MOST_SECONDS = 300
 
 
 @contextmanager
-def serving(*command: Any) -> Iterator[int]:
-    """Run a command whose last argument is to be its port."""
+def serving(*command: Any) -> Iterator[tuple[int, int]]:
+    """Run a command whose last argument is to be its port. Gives that, and its process id."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     words = [str(word) for word in (*command, port)]
@@ -43,8 +43,8 @@ def serving(*command: Any) -> Iterator[int]:
             while not _is_ready(port):
                 if server.poll() is not None or time.monotonic() > deadline:
                     raise RuntimeError(f"{' '.join(words)} did not become ready")
-                time.sleep(0.2)
-            yield port
+                time.sleep(0.02)
+            yield port, server.pid
         finally:
             server.terminate()
 
@@ -93,10 +93,10 @@ def main() -> None:
         ]
 
         results = {}
-        with serving(sys.executable, "-m", "benchmarks.http_tfrs", folder) as port:
+        with serving(sys.executable, "-m", "benchmarks.http_tfrs", folder) as (port, _):
             results["TFRS BruteForce"] = steady(port, bodies, options.seconds)
         towerline = Path(sys.executable).with_name("towerline")
-        with serving(towerline, "serve", "--model", root, "--poll", 0.5, "--port") as port:
+        with serving(towerline, "serve", "--model", root, "--poll", 0.5, "--port") as (port, _):
             results["Towerline"] = steady(port, bodies, options.seconds)
             results["Towerline, with fresh events"] = steady(port, fresh, options.seconds)
             promotions = across_promotions(port, bodies, registry)

@@ -3,8 +3,8 @@
     python -m benchmarks.quality DATA --tasks beauty ml-1m retail/repeat
 
 DATA holds a folder per data set (see task.py). Results are added to those already in --output,
-so a peer's curve can be kept while Towerline's is measured again. Clocks cover training, with
-graph building, and leave out imports, features and scoring; only `run` covers a whole command.
+so a peer's curve can be kept while Towerline's is measured again. A peer's clock covers its
+training alone. Towerline's covers the whole command.
 """
 
 import argparse
@@ -22,15 +22,12 @@ PEERS = {
     "tfrs": others.tfrs,
     "rexify": others.rexify,
 }
-BUDGETS = [2, 3, 4, 5, 6, 8, 12, 16, 24, 40]
 STORED = TypeAdapter(summary.Results)
 
 
 def measure(system: str, task: Task, options: argparse.Namespace) -> Curve:
-    if system == "towerline":
-        return own.within_budgets(task, options.budgets, options.set)
     if system == "plain":
-        return own.within_budgets(task, [max(options.budgets)], own.PLAIN_FORM)
+        return own.whole_run(task, own.PLAIN_FORM)
     if system == "run":
         return own.whole_run(task)
     return PEERS[system](task, options.cap)
@@ -51,9 +48,7 @@ def main(arguments: list[str] | None = None) -> None:
     add("data", type=Path)
     add("--tasks", nargs="+", default=["beauty", "ml-1m"], metavar="FOLDER[/TASK]")
     add("--systems", nargs="*", choices=summary.TITLES, default=list(summary.TITLES))
-    add("--budgets", nargs="+", type=float, default=BUDGETS, help="Towerline's, in seconds")
     add("--cap", type=float, default=900, help="seconds of training for each peer")
-    add("--set", action="append", default=[], metavar="KEY=VALUE", help="for `towerline` alone")
     add("--output", type=Path, default=Path(__file__).parent / "results")
     options = parser.parse_args(arguments)
 

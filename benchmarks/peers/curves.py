@@ -30,9 +30,6 @@ class Curve(BaseModel):
     def best(self) -> Point:
         return max(self.points, key=lambda point: point.ndcg)
 
-    def first_at(self, ndcg: float) -> Point | None:
-        return next((point for point in self.points if point.ndcg >= ndcg), None)
-
     def has_levelled_off(self) -> bool:
         """Whether the last three points, and the second half of the time, gained under 1%."""
         half_time = self.points[-1].seconds / 2

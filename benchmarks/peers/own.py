@@ -1,6 +1,5 @@
-"""Towerline's side of the benchmark: a curve from the Python API, and the whole command."""
+"""Towerline's side of the benchmark: the whole command."""
 
-import json
 import subprocess
 import sys
 import tempfile
@@ -25,47 +24,30 @@ PLAIN_FORM = (
 )
 
 
-def within_budgets(task: Task, budgets: Sequence[float], overrides: Sequence[str] = ()) -> Curve:
-    """A new model for each time budget. Like the peers, it trains on all it is given."""
-    from towerline import FeatureExtractor, Recommender, Retriever, ingest
+def feature_seconds(task: Task, inputs: dict[str, str]) -> dict[str, float]:
+    """In this process and without imports, as the peers' are taken."""
+    from towerline import FeatureExtractor, ingest
 
-    common = ["split.method=none", f"seen={task.seen}", *overrides]
-    settings = Settings.load(overrides=common)
-    curve = Curve(settings={"overrides": list(overrides), "budgets": list(budgets)})
-    with _inputs(task) as inputs:
-        started = time.perf_counter()
-        log = ingest(task.schema, **inputs, settings=settings)
-        ingested = time.perf_counter()
-        extractor = FeatureExtractor(task.schema, settings.features).fit(log)
-        extractor.transform(log)
-    curve.step_seconds = {"ingest": ingested - started, "features": time.perf_counter() - ingested}
-
-    for budget in sorted(budgets):
-        settings = Settings.load(overrides=[*common, f"training.time_budget={budget}"])
-        started = time.perf_counter()
-        recommender = Recommender(extractor, settings).train(log)
-        seconds = time.perf_counter() - started
-        retriever = Retriever.build(recommender, log, settings)
-        lists = retriever.rank(task.user_ids[task.tested_users], LIST_LENGTH).items
-        codes = task.item_ids.get_indexer(retriever.item_ids)[lists]
-        codes[lists < 0] = -1
-        curve.add(Point(seconds=seconds, figures=task.score(codes)))
-    return curve
+    started = time.perf_counter()
+    log = ingest(task.schema, **inputs, settings=Settings.load(None, ["split.method=none"]))
+    ingested = time.perf_counter()
+    FeatureExtractor(task.schema).fit(log).transform(log)
+    return {"ingest": ingested - started, "features": time.perf_counter() - ingested}
 
 
-def whole_run(task: Task) -> Curve:
-    """`towerline run` with its defaults, timed from start to exit, and its lists for all users."""
+def whole_run(task: Task, overrides: Sequence[str] = ()) -> Curve:
+    """`towerline run`, timed from start to exit, and its lists for all users."""
     command = str(Path(sys.executable).with_name("towerline"))
     with _inputs(task) as inputs, tempfile.TemporaryDirectory() as scratch:
         root, lists = f"{scratch}/root", f"{scratch}/lists.parquet"
         flags = {**inputs, "schema": task.folder / "schema.json", "root": root, "seen": task.seen}
-        run = [command, "run", "--json", *(f"--{name}={value}" for name, value in flags.items())]
+        run = [command, "run", *(f"--{name}={value}" for name, value in flags.items())]
         started = time.perf_counter()
-        summary = json.loads(subprocess.run(run, check=True, stdout=subprocess.PIPE).stdout)
+        subprocess.run([*run, *(f"--set={one}" for one in overrides)], check=True)
         seconds = time.perf_counter() - started
         recommend = [command, "recommend", "--model", root, "--all-users", "--output", lists]
         subprocess.run([*recommend, "-k", str(LIST_LENGTH)], check=True)
-        curve = Curve(step_seconds=summary["seconds"])
+        curve = Curve(step_seconds=feature_seconds(task, inputs))
         curve.add(Point(seconds=seconds, figures=task.score_table(pd.read_parquet(lists))))
     return curve
 

@@ -10,7 +10,6 @@ from benchmarks.peers.curves import Curve
 Results = dict[str, dict[str, Curve]]
 
 TITLES = {
-    "towerline": "Towerline, training within a budget",
     "run": "Towerline, whole default run",
     "plain": "Towerline, plain features-only form",
     "rectools": "RecTools SASRec with LiGR layers",
@@ -39,15 +38,13 @@ def markdown(results: Results) -> str:
 
 def ratios(curves: dict[str, Curve]) -> list[str]:
     lines = []
-    if {"towerline", "rectools"} <= curves.keys():
-        lines += [_sooner(curves["towerline"], curves["rectools"], share) for share in (1, 0.95)]
     if "run" in curves:
         ours = curves["run"].best.ndcg
         for system in filter(curves.__contains__, ("rectools", "als", "tfrs", "rexify", "plain")):
             ratio = ours / curves[system].best.ndcg
             lines += [f"NDCG@10 of the default run over {TITLES[system]}: {ratio:.2f}x."]
-    if {"towerline", "rexify"} <= curves.keys():
-        steps, theirs = curves["towerline"].step_seconds, curves["rexify"].step_seconds["features"]
+    if {"run", "rexify"} <= curves.keys():
+        steps, theirs = curves["run"].step_seconds, curves["rexify"].step_seconds["features"]
         features, with_ingest = steps["features"], steps["features"] + steps["ingest"]
         lines += [
             f"Feature extraction: {features:.2f} s against Rexify's {theirs:.1f} s, "
@@ -55,18 +52,6 @@ def ratios(curves: dict[str, Curve]) -> list[str]:
             "sorting counted for Towerline."
         ]
     return lines
-
-
-def _sooner(ours: Curve, theirs: Curve, share: float) -> str:
-    """The tip of a level curve is mostly noise, so a share of the best is compared as well."""
-    ndcg = theirs.best.ndcg * share
-    goal = f"{share:.0%} of RecTools' best NDCG@10 ({ndcg:.4f})"
-    we, they = ours.first_at(ndcg), theirs.first_at(ndcg)
-    if we is None or they is None:
-        return f"{goal}: not reached within the budgets tried."
-    bound = "at least " if theirs.ending == "capped" and they is theirs.points[-1] else ""
-    ratio = f"{bound}{they.seconds / we.seconds:.1f}x sooner"
-    return f"{goal}: {we.seconds:.1f} s against {they.seconds:.0f} s, {ratio}."
 
 
 def plot(results: Results, file: Path) -> None:

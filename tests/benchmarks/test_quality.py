@@ -62,9 +62,7 @@ def test_a_curve_that_still_rises_has_not_levelled_off():
     assert not curve(*level, (22, 0.51)).has_levelled_off()
 
 
-def test_ratios_compare_first_times_and_mark_a_capped_peer():
-    ours, theirs = curve((10, 0.096), (20, 0.11)), curve((100, 0.095), (900, 0.1), ending="capped")
-    best, near = ratios({"towerline": ours, "rectools": theirs})
-    assert best.endswith("20.0 s against 900 s, at least 45.0x sooner.")
-    assert near.endswith("10.0 s against 100 s, 10.0x sooner.")
-    assert "not reached" in ratios({"towerline": curve((10, 0.05)), "rectools": theirs})[0]
+def test_a_ratio_takes_the_peers_best_point():
+    ours, theirs = curve((80, 0.12)), curve((100, 0.1), (900, 0.09))
+    [ratio] = ratios({"run": ours, "rectools": theirs})
+    assert ratio.endswith("1.20x.")

@@ -9,6 +9,8 @@ from towerline import Retriever, ingest
 from towerline.data import ITEM, TEST, USER
 from towerline.evaluation import decide, evaluate
 from towerline.evaluation.refresh_checks import fault_of_lists
+from towerline.features import Histories
+from towerline.features.surges import surging_items
 from towerline.ranking.fitting import refreshed_terms
 from towerline.retrieval import Query
 
@@ -110,6 +112,18 @@ def test_a_sale_shapes_neither_the_weights_nor_the_verdict():
     assert evaluate(model, usual, SETTINGS).steady is None
     without_sale = Retriever.build(model.model, usual.before_test()).terms
     assert model.terms.towers == pytest.approx(without_sale.towers, rel=0.3)
+
+
+def test_a_sale_that_began_hours_before_the_end_of_a_slice_is_a_surge():
+    rng = np.random.default_rng(0)
+    times = np.sort(rng.integers(100 * planted.DAY, size=(500, 100)))
+    items = rng.integers(200, size=times.shape)
+    past = Histories.from_lists(items, times)
+    usual = Histories.from_lists(items[:, :10], times[:, :10] + 100 * planted.DAY)
+    items[:100, 9] = 7  # 2% of the slice's events, and a fifth of its users' last ones
+    sale = Histories.from_lists(items[:, :10], times[:, :10] + 100 * planted.DAY)
+    for later, surging in (usual, []), (sale, [7]):
+        assert np.flatnonzero(surging_items(past, later, 200, 10 * planted.DAY)).tolist() == surging
 
 
 def test_one_heavy_user_gives_few_queries_with_context():

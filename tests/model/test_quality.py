@@ -49,6 +49,7 @@ def test_the_served_terms_follow_a_habit_that_began_in_the_newest_span():
     events.loc[newest, "item"] = events.groupby("user")["item"].transform("first")
     settings = planted.settings(seen="allow", split={"days": 10})
     model, log = planted.trained(planted.schema(timestamp="at"), events, settings)
+    model = model.to_runtime()
     before = Retriever.build(model, log.before_test()).terms
     after = refreshed_terms(before, model, log)
 

@@ -310,7 +310,7 @@ def test_saving_replaces_a_model_but_never_mixes_two_or_touches_other_files(shop
     source = Retriever.load(shop.folder)
     source.save(tmp_path / "model")
     stale = Retriever.load(tmp_path / "model")
-    source.save(tmp_path / "model")
+    Retriever.build(shop.recommender, shop.log, terms=Terms()).save(tmp_path / "model")
     assert stale.recommend("u20") == source.recommend("u20")
     with pytest.raises(TowerlineError, match="load it again"):
         stale.recommend(Query(history=["i20"]))

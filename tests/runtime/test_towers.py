@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn.preprocessing import normalize
 
 from tests import planted
 from tests.model.test_recommender import EVENTS, ITEMS, PLAIN, USERS
@@ -38,7 +39,8 @@ def test_litert_gives_the_vectors_that_tensorflow_gives(clock, model):
         asked = replace(queries, context=context)
         for one_by_one in False, True:
             found = towers.encode_users(asked, one_by_one=one_by_one)
-            np.testing.assert_allclose(found, trained.encode_users(asked), atol=1e-5)
+            # LiteRT's L2 normalisation adds no epsilon, which shows in nearly blank queries.
+            np.testing.assert_allclose(found, normalize(trained.encode_users(asked)), atol=1e-5)
 
     features = extractor.item_features_
     np.testing.assert_allclose(towers.item_vectors, trained.encode_items(), atol=1e-6)

@@ -1,22 +1,11 @@
 """Spectral initialisation of item embeddings, from co-occurrence in histories."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from towerline.features.histories import Histories
 
 # Few rounds leave local structure in the vectors; more would keep only the broadest tastes.
 ROUNDS = 3
-NEIGHBOURHOOD = 16
-
-
-def neighbourhoods(histories: Histories) -> Histories:
-    """Ordered histories cut into short runs: items had close together are the most alike."""
-    cuts = np.arange(0, len(histories.items), NEIGHBOURHOOD)
-    long_rows = histories.lengths > NEIGHBOURHOOD
-    cuts = cuts[long_rows[np.searchsorted(histories.offsets, cuts, side="right") - 1]]
-    return replace(histories, offsets=np.union1d(histories.offsets, cuts))
 
 
 def spectral_vectors(histories: Histories, n_items: int, dim: int, seed: int) -> np.ndarray:

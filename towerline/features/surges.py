@@ -17,7 +17,11 @@ _FACTOR, _LEAST_SHARE, _FEWEST_EVENTS = 3, 0.05, 30
 def surging_items(
     past: Histories, later: Histories, n_items: int, span: int, spans_back: int = 0
 ) -> np.ndarray:
-    """bool[items]: a surge in `later`, or in the last `spans_back` spans of `past`."""
+    """bool[items]: a surge in `later`, or in the last `spans_back` spans of `past`.
+
+    Its users' last events are also tested alone. A surge that has just begun is a small part of
+    `later`, yet a large part of the next events that are to be predicted.
+    """
     counts, now = sparse.csr_array((_SPANS, n_items)), past.now
     for block in past.ordinary_blocks():
         ago = np.maximum(now - block.times, 0) // span
@@ -31,7 +35,10 @@ def surging_items(
         return surging
     usual = np.median(counts.max(axis=1).toarray()[filled] / totals[filled])
     # Each user counts once for an item, so that no bot makes a surge.
-    newest = np.bincount(np.unique(later.pairs).astype(np.int32), minlength=n_items)
-    for events in (newest, *counts[:spans_back].toarray()):
+    newest = (
+        np.bincount(np.unique(part.pairs).astype(np.int32), minlength=n_items)
+        for part in (later, later.where(later.at_last_time()))
+    )
+    for events in (*newest, *counts[:spans_back].toarray()):
         surging |= events > max(_FEWEST_EVENTS, max(_LEAST_SHARE, _FACTOR * usual) * events.sum())
     return surging

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from towerline.data.log import EventLog
-from towerline.data.split import VALIDATION
+from towerline.data import VALIDATION, EventLog
 from towerline.dates import DAY
 from towerline.features.histories import Histories, Queries
 from towerline.features.rows import FeatureRows

@@ -1,5 +1,6 @@
 """Converts trained towers for `towerline.runtime`, with TensorFlow's own LiteRT converter."""
 
+import logging
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -64,12 +65,17 @@ def _converted(
 ) -> LiteFunction:
     named = {name: tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in specs.items()}
     concrete = tf.function(function, autograph=False).get_concrete_function(named)
+    # The converter warns through absl that it would prefer a trackable object.
+    absl = logging.getLogger("absl")
+    was_disabled, absl.disabled = absl.disabled, True
     try:
         with quiet_stderr():
-            # Without a trackable object, only the weights that the function reads are frozen.
+            # Without one, only the weights that the function reads are frozen.
             return LiteFunction(
                 tf.lite.TFLiteConverter.from_concrete_functions([concrete]).convert()
             )
     except Exception as error:  # The converter's own error class is not public.
         cause = " ".join(str(error).split())[-500:]
         raise TowerlineError(f"a tower could not be converted to LiteRT: {cause}") from error
+    finally:
+        absl.disabled = was_disabled

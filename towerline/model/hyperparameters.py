@@ -21,8 +21,8 @@ SET_LENGTH = 1024
 WIDE_CATALOGUES = range(8_000, 300_000)
 DEEP_EVENTS = 500_000
 FEWEST_STEPS, MOST_EVENTS = 200, 50_000_000
-# With time for fewer passes than this, a smaller model that makes more of them does better.
-HURRIED_EPOCHS = 3
+# Under a time budget for fewer epochs than this, a smaller model that trains for more does better.
+FEWEST_EPOCHS = 3
 HIDDEN_DIMS = (128,)
 # Learning-rate multipliers for the temperature. Once the model overfits, the training loss drives
 # the temperature down, and that happens soonest on sets and short sequences.
@@ -60,8 +60,7 @@ class Hyperparameters(BaseModel, frozen=True):
     horizon: int
     temperature: float
     temperature_pace: float
-    spectral_start: bool
-    """Item ids start from co-occurrence, not noise. Long training on sequences overfits by it."""
+    """The temperature's learning-rate multiplier."""
     latest_events: int | None = None
     """Only this many of each user's events are trained on: a bot counts as one heavy user, and a
     short time budget goes to the newest events."""
@@ -100,14 +99,14 @@ def choose_hyperparameters(
     limit = event_limit(data.lengths)
     data = replace(data, lengths=data.lengths.clip(0, limit))
     affordable = _events_within(training.time_budget)
-    hurried = data.events * HURRIED_EPOCHS > affordable
+    short_of_time = data.events * FEWEST_EPOCHS > affordable
     long_histories = data.typical_history > 32
-    wide = data.items in WIDE_CATALOGUES and not hurried
-    deep = long_histories and data.events >= DEEP_EVENTS and not hurried
+    wide = data.items in WIDE_CATALOGUES and not short_of_time
+    deep = long_histories and data.events >= DEEP_EVENTS and not short_of_time
     # The fewer events an item has, the sooner its embedding overfits.
     density = math.log(data.events / data.items)
     dropout = float(np.interp(density, np.log([10, 250]), [0.4, 0.05]))
-    dropout *= (1 if ordered else 0.5) * (0.5 if hurried else 1)
+    dropout *= 1 if ordered else 0.5
     architecture = Architecture(
         dim=model.embedding_dim or (128 if wide else 64),
         hidden_dims=HIDDEN_DIMS if model.hidden_dims is None else tuple(model.hidden_dims),
@@ -128,12 +127,11 @@ def choose_hyperparameters(
         epochs=training.epochs or round(min(enough, max(MOST_EVENTS / data.events, 2))),
         batch_size=batch_size,
         negative_count=training.negative_count
-        or (1024 if data.items >= WIDE_CATALOGUES.start and not hurried else 512),
+        or (1024 if data.items >= WIDE_CATALOGUES.start and not short_of_time else 512),
         horizon=HORIZON_SPANS * span if span else 0,
         temperature=model.temperature
         or (TEMPERATURE_OF_SHORT_SEQUENCES if ordered and not long_histories else TEMPERATURE),
         temperature_pace=TEMPERATURE_PACE if ordered and long_histories else SLOW_TEMPERATURE_PACE,
-        spectral_start=hurried or not ordered,
         latest_events=max(data.length_within(affordable), architecture.history_length)
         if ordered and affordable < data.events
         else limit,

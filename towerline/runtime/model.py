@@ -25,7 +25,7 @@ class RuntimeModel:
         """`temporary` holds `folder`, and is removed with this object."""
         self._folder, self._temporary = folder, temporary
         with reporting_damage(folder):
-            self._identity = _identity_of(folder)
+            self._saved_at = _saved_at(folder)
             self._record = read_record(folder / MANIFEST, FORMAT)
 
     def to_runtime(self) -> Self:
@@ -39,7 +39,7 @@ class RuntimeModel:
     def require_unchanged(self) -> None:
         """So that parts of two models are never mixed."""
         with reporting_damage(self._folder):
-            if _identity_of(self._folder) != self._identity:
+            if _saved_at(self._folder) != self._saved_at:
                 raise TowerlineError(
                     f"{self._folder.parent}: another model was saved there; load it again"
                 )
@@ -77,6 +77,5 @@ class RuntimeModel:
         return RuntimeModel(Path(temporary.name), temporary)
 
 
-def _identity_of(folder: Path) -> tuple[int, int]:
-    status = (folder / MANIFEST).stat()
-    return status.st_ino, status.st_mtime_ns
+def _saved_at(folder: Path) -> int:
+    return (folder / MANIFEST).stat().st_mtime_ns

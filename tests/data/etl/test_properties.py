@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from tests.data.logs import DAY, START, assert_same, frame, pairs, schema, settings
 from towerline.data import ingest
 from towerline.data.columns.ids import NULL_MARKERS
-from towerline.features import FeatureExtractor
+from towerline.features.extractor import FeatureExtractor
 
 SAVE = {
     "csv": lambda rows, file: rows.to_csv(file, index=False, quoting=csv.QUOTE_ALL),

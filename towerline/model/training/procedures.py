@@ -10,7 +10,6 @@ from pydantic import BaseModel
 from towerline.data import TRAIN, EventLog
 from towerline.features import Histories
 from towerline.features.batching.batches import BatchLayout, TrainingBatches
-from towerline.features.cooccurrence import neighbourhoods
 from towerline.features.validation import ValidationSet, span_of
 from towerline.model import devices, weights
 from towerline.model.hyperparameters import Hyperparameters, Statistics, choose_hyperparameters
@@ -126,9 +125,9 @@ def _prepare(
     if start_from:
         weights.warm_start(start_from.model, model)
     if ids := model.candidate_tower.ids:
-        spectral = chosen.spectral_start and not start_from
-        related = neighbourhoods(histories) if spectral and shape.ordered else histories
-        weights.initialise_item_ids(ids.rows, related, model.settings.seed, spectral)
+        # On sequences a spectral initialisation gains nothing.
+        spectral = not (shape.ordered or start_from)
+        weights.initialise_item_ids(ids.rows, histories, model.settings.seed, spectral)
     logger.info(
         "query tower %s, candidate tower %s, %d parameters; %s",
         list(model.query_tower.block.sizes),
