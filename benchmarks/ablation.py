@@ -23,7 +23,7 @@ from towerline.evaluation import evaluate
 from towerline.features import query_batches
 from towerline.features.batching import batches
 from towerline.model import history, hyperparameters, towers, weights
-from towerline.model.training import optimizer
+from towerline.model.training import optimizer, procedures
 from towerline.ranking.training_set import TrainingSet
 
 

@@ -57,8 +57,9 @@ class Side:
     scratch: Path
 
     def command(self, *words: Any) -> list[str]:
-        # `-P` keeps the working folder, which is this checkout, off the path.
-        return ["env", f"PYTHONPATH={self.source}", sys.executable, "-P", *map(str, words)]
+        """In the side's own source, which its child processes then import too."""
+        where = "env", "-C", self.source, f"PYTHONPATH={self.source}"
+        return [str(word) for word in (*where, sys.executable, *words)]
 
     def seconds(self, *words: Any) -> float:
         started = time.perf_counter()

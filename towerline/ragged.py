@@ -9,19 +9,21 @@ from numpy.typing import ArrayLike
 
 
 def offsets_of(lengths: ArrayLike) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    offsets = np.zeros(np.size(lengths) + 1, np.int64)
+    np.add.accumulate(lengths, dtype=np.int64, out=offsets[1:])
+    return offsets
 
 
 def row_of_each(offsets: np.ndarray) -> np.ndarray:
     """For each flat position, the row that it belongs to."""
-    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+    return np.arange(len(offsets) - 1).repeat(offsets[1:] - offsets[:-1])
 
 
 def spans(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The offsets and flat positions of the rows `starts[i]:stops[i]`, laid end to end."""
     lengths = stops - starts
     offsets = offsets_of(lengths)
-    return offsets, np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+    return offsets, np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(lengths)
 
 
 def bounds(offsets: np.ndarray, rows: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

@@ -17,6 +17,7 @@ from towerline.cli.serve import serve
 from towerline.cli.similar import similar
 from towerline.cli.submit import submit
 from towerline.errors import TowerlineError
+from towerline.process import reduce_garbage_collection
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(init)
@@ -48,6 +49,7 @@ def _options(
 
 
 def main() -> None:
+    reduce_garbage_collection()
     try:
         app(prog_name="towerline")
     except (TowerlineError, OSError) as error:

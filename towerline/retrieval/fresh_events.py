@@ -70,8 +70,8 @@ def _listed_type(written: str, known: Iterable[str]) -> str | None:
 
 
 def _row_of(event: Event, schema: Schema) -> dict[str, object]:
-    tested = schema.condition_columns
     for name in event.values:
+        tested = schema.condition_columns
         if spelling(name) not in map(spelling, tested):
             raise TowerlineError(
                 f"history: values: the schema's ignore and dislike do not test '{name}'; "

@@ -107,7 +107,7 @@ class StateReader:
         if not self._schema.dislike:
             return ItemSets.empty(len(codes))
         pairs = self._users.dislikes.take(codes).pairs
-        if taken is not None:
+        if taken is not None and len(pairs):
             pairs = np.setdiff1d(pairs, taken.pairs)
         if disliked is not None:
             pairs = np.union1d(pairs, disliked.pairs)

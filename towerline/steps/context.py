@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from typing import Any, NoReturn
 
 from towerline.errors import TowerlineError
+from towerline.process import reduce_garbage_collection
 from towerline.registry import Registry
 from towerline.runs.liveness import monitor_step
 from towerline.runs.record import Outcome, RunRecord
@@ -76,6 +77,7 @@ class StepContext:
 @contextmanager
 def step(name: str, root: str, run_id: str, *, writes: bool = True) -> Iterator[StepContext]:
     """Time a step and record how it ends. Any error becomes one line and exit status 1."""
+    reduce_garbage_collection()
     with _step_logging(name), _sigterm_as_error():
         logger.info("%s started", name)
         run = None

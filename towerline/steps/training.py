@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
+from towerline.process import reduce_garbage_collection
 from towerline.steps.context import StepContext, step
 from towerline.steps.plan import RunPlan
 
@@ -23,6 +24,7 @@ def training_step(name: str, plan: RunPlan) -> Iterator[tuple[StepContext, "Chec
 
     Every worker of a multi-node job reads the checkpoint; only the chief writes anything.
     """
+    reduce_garbage_collection()  # before TensorFlow's import
     from towerline.model import Checkpoint, is_chief, require_gpu
 
     with (
