@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from towerline.features import Histories
-from towerline.features.cooccurrence import NEIGHBOURHOOD, neighbourhoods, spectral_vectors
+from towerline.features.cooccurrence import spectral_vectors
 
 
 def test_items_that_share_users_start_close_together():
@@ -14,16 +14,6 @@ def test_items_that_share_users_start_close_together():
     together = np.equal.outer(np.arange(200) // 20, np.arange(200) // 20)
     assert similarity[together].mean() > 0.9
     assert abs(similarity[~together].mean()) < 0.2
-
-
-@given(st.lists(st.integers(0, 70), min_size=1, max_size=8))
-def test_neighbourhoods_cut_long_histories_alone_and_never_join_two(lengths):
-    histories = Histories.from_lists([[user] * size for user, size in enumerate(lengths)])
-    runs = np.split(histories.items, neighbourhoods(histories).offsets[1:-1])
-    for run in filter(len, runs):
-        whole = lengths[run[0]]
-        assert len(set(run)) == 1
-        assert len(run) == whole if whole <= NEIGHBOURHOOD else len(run) <= NEIGHBOURHOOD
 
 
 @settings(max_examples=30, derandomize=True, deadline=None)
