@@ -8,7 +8,7 @@ _USERS_PER_RANK = 30
 _LOWEST_LIMIT, _LIMIT_FACTOR = 200, 5
 
 
-def clock_of(latest: np.ndarray) -> int:
+def robust_latest(latest: np.ndarray) -> int:
     """The log's current time: the third largest of the users' `latest` times.
 
     With up to 60 users it is the second largest, and with up to 30 the largest.

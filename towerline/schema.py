@@ -148,7 +148,7 @@ class Schema(StrictModel):
             raise ValueError(f"'{self.item_id}' is what the model predicts, so it is no input")
         return self
 
-    def meaning(self) -> Self:
+    def without_metadata(self) -> Self:
         """The schema without `description` and `files`, which do not affect a model."""
         return self.model_copy(update={"description": None, "files": Files()})
 

@@ -86,7 +86,7 @@ def validate_data(
 
 
 def _row_selection(schema: Schema) -> dict:
-    return schema.meaning().model_dump(exclude={"user", "item", "context"})
+    return schema.without_metadata().model_dump(exclude={"user", "item", "context"})
 
 
 def _matched_sample(source: _Events, other: _Events, timed: bool) -> pd.DataFrame:

@@ -180,7 +180,7 @@ def _renumbered(events: pd.DataFrame, rows: pd.Index) -> pd.DataFrame:
 
 def _counts(past: Histories, n_items: int, since: float = -np.inf) -> np.ndarray:
     counts = np.zeros(n_items, np.int64)
-    for block in past.ordinary_blocks():
+    for block in past.blocks_without_outliers():
         counts += np.bincount(block.items[block.times > since], minlength=n_items)
     return counts
 

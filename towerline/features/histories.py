@@ -11,7 +11,7 @@ from scipy import sparse
 
 from towerline import ragged
 from towerline.features.rows import FeatureRows
-from towerline.robust import clock_of, event_limit
+from towerline.robust import event_limit, robust_latest
 from towerline.schema import ITEM, TIME, USER, WEIGHT
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Histories:
     @property
     def now(self) -> int:
         """The time of the newest event, outliers aside."""
-        return clock_of(self.times[self.offsets[1:][self.lengths > 0] - 1])
+        return robust_latest(self.times[self.offsets[1:][self.lengths > 0] - 1])
 
     @classmethod
     def from_lists(
@@ -155,7 +155,7 @@ class Histories:
         for first, stop in zip(edges[:-1], edges[1:], strict=True):  # noqa: RUF007
             yield self.take(np.arange(first, stop))
 
-    def ordinary_blocks(self) -> Iterator[Self]:
+    def blocks_without_outliers(self) -> Iterator[Self]:
         """`blocks`, less the events of outlying users such as bots."""
         limit = event_limit(self.lengths)
         for block in self.blocks():

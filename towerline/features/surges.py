@@ -23,7 +23,7 @@ def surging_items(
     `later`, yet a large part of the next events that are to be predicted.
     """
     counts, now = sparse.csr_array((_SPANS, n_items)), past.now
-    for block in past.ordinary_blocks():
+    for block in past.blocks_without_outliers():
         ago = np.maximum(now - block.times, 0) // span
         near = ago < _SPANS
         ones = np.ones(near.sum())

@@ -17,7 +17,7 @@ from towerline.questions import FIRST_VISIT, NEXT_EVENT, Question
 LONGEST_WAIT_IN_A_VISIT = 1_800
 
 
-def span_of(log: EventLog) -> int | None:
+def prediction_horizon(log: EventLog) -> int | None:
     """The prediction horizon in seconds: the length of the validation slice."""
     if log.schema.clock != "time":
         return None
@@ -25,12 +25,12 @@ def span_of(log: EventLog) -> int | None:
     return max(int(stop - start), 1) if start is not None and stop is not None else 14 * DAY
 
 
-def usual_gap(histories: Histories, clock: str) -> int:
+def median_gap(histories: Histories, clock: str) -> int:
     """The median wait between two events of one visit: 0 for baskets, and 1 for an `order`."""
     if clock != "time":
         return int(clock == "order")
     counts = np.zeros(LONGEST_WAIT_IN_A_VISIT, np.int64)
-    for block in histories.ordinary_blocks():
+    for block in histories.blocks_without_outliers():
         waits = np.diff(block.times)[np.diff(block.rows) == 0]
         counts += np.bincount(waits[(waits >= 0) & (waits < len(counts))], minlength=len(counts))
     return int(np.searchsorted(counts.cumsum(), counts.sum() / 2))
@@ -41,7 +41,7 @@ class ValidationSet:
     past: Histories
     """The earlier events of all users."""
     queries: Queries
-    wanted: sparse.csr_matrix
+    relevant: sparse.csr_matrix
     exclude_seen: bool
     surging: np.ndarray
     """bool[items]: those that spike in the slice. They are neither positives nor negatives."""
@@ -69,7 +69,7 @@ class ValidationSet:
         # An item with neither events nor features cannot be predicted.
         known = (past.item_counts(n_items) > 0) | bool(log.schema.item_features)
         surging = np.zeros(n_items, bool)
-        if log.split.method == "time" and (span := span_of(log)):
+        if log.split.method == "time" and (span := prediction_horizon(log)):
             surging = surging_items(past, later, n_items, span)
         if question == NEXT_EVENT:
             askable = later.where(~later.at_last_time()).lengths > 0
@@ -79,13 +79,13 @@ class ValidationSet:
         users = np.sort(users[:max_users])
         histories, later = past.take(users), later.take(users)
         if question == NEXT_EVENT:
-            last, gap = later.at_last_time(), usual_gap(past, log.schema.clock)
+            last, gap = later.at_last_time(), median_gap(past, log.schema.clock)
             histories = histories.continued(later.where(~last & known[later.items]), past.now, gap)
             later = later.where(last & (histories.lengths > 0)[later.rows])
-        wanted = later.where((known & ~surging)[later.items]).matrix(n_items)
+        relevant = later.where((known & ~surging)[later.items]).matrix(n_items)
         if exclude_seen:
-            wanted = wanted - wanted.multiply(histories.matrix(n_items) > 0)
-        rows = np.flatnonzero(np.diff(wanted.indptr))
+            relevant = relevant - relevant.multiply(histories.matrix(n_items) > 0)
+        rows = np.flatnonzero(np.diff(relevant.indptr))
         users = np.where(users < len(fitted_users), users, -1)[rows]
         queries = Queries(users, user_features.take(users), histories.take(rows))
-        return cls(past, queries, wanted[rows].sorted_indices(), exclude_seen, surging)
+        return cls(past, queries, relevant[rows].sorted_indices(), exclude_seen, surging)

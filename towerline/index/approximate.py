@@ -1,4 +1,4 @@
-"""Approximate search: FAISS inverted lists propose candidates, which are then scored exactly."""
+"""Approximate search: FAISS inverted lists propose candidates, which are rescored exactly."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

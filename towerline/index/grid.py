@@ -1,4 +1,4 @@
-"""Rounds vectors so that their inner products are exact in float32.
+"""Fixed-point rounding of vectors, so that their inner products are exact in float32.
 
 BLAS adds products in an order that depends on the batch size, the thread count and the CPU, so
 near-equal scores would swap places between one query and a batch. Here every product is a whole

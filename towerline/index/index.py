@@ -15,7 +15,7 @@ from towerline.index.item_sets import ItemSets
 from towerline.threads import in_chunks
 
 EXACT = "Flat"
-# Multiples of the tuned work, tried in turn while filters or seen items leave a list short.
+# Multiples of the tuned probes and candidates, tried in turn while exclusions leave a list short.
 _EFFORTS = (1, 2, 4, 16)
 
 

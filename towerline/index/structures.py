@@ -1,8 +1,8 @@
 """The FAISS structures that the tuner chooses among.
 
-Queries are not spread like items: they vary in few directions, and all weigh the trend alike.
-Items are therefore clustered and compressed in a space where the distance between two of them is
-the typical difference of their scores.
+Queries are not distributed like items: they vary in few directions, and all weigh the trend alike.
+Items are therefore clustered and quantised in a score-aware space, whitened by the queries'
+covariance: there the distance between two items is the typical difference of their scores.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Encoders that turn the items read so far into a vector at each position of a packed row.
+"""History encoders, which give a vector at each position of a packed row.
 
 Values are flat, [rows * length, dim]. `segment`, [rows, length], tells users apart.
 """

@@ -1,4 +1,4 @@
-"""Sizes and schedules, from the settings where they are given and else from the data."""
+"""Hyperparameters, from the settings where they are given and else from the data."""
 
 import math
 from bisect import bisect
@@ -139,7 +139,7 @@ def choose_hyperparameters(
 
 
 def _batch_size(events: int) -> int:
-    """Small batches learn more from a pass, and large ones pass faster."""
+    """Small batches learn more from an epoch, and large ones finish it sooner."""
     wanted = max(min(events / 100, 2048), events / 1000)
     return 2 ** int(np.clip(np.log2(wanted), 7, 14))
 

@@ -7,7 +7,7 @@ import numpy as np
 from towerline.data import TEST, VALIDATION, EventLog
 from towerline.errors import TowerlineError
 from towerline.features import Histories
-from towerline.features.validation import ValidationSet, span_of, usual_gap
+from towerline.features.validation import ValidationSet, median_gap, prediction_horizon
 from towerline.questions import FIRST_VISIT, NEXT_EVENT, Question, main_question
 from towerline.ranking.ranker import Terms, popular_weights, ranker_for
 from towerline.ranking.signals import BY_EVENT, BY_OCCASION
@@ -95,8 +95,10 @@ def _fit_main_terms(model: RuntimeModel, log: EventLog, of_slice: int) -> Terms:
     """All weights, on the log's headline question."""
     features = model.features
     past = Histories.from_log(log, features.user_ids, features.item_ids, range(of_slice))
-    gap = usual_gap(past, log.schema.clock)
-    start = Terms(towers=1 / model.towers.info.temperature, span=span_of(log), fresh_gap=gap)
+    gap = median_gap(past, log.schema.clock)
+    start = Terms(
+        towers=1 / model.towers.info.temperature, span=prediction_horizon(log), fresh_gap=gap
+    )
     if not model.settings.model.use_terms:
         return start
     if start.span:
@@ -120,7 +122,7 @@ def _encode(
         towers.encode_users(validation.queries),
         towers.item_vectors,
         validation.queries.histories,
-        validation.wanted,
+        validation.relevant,
         validation.exclude_seen,
         optional | BY_EVENT if question == NEXT_EVENT else optional,
         validation.surging,

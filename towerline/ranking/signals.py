@@ -57,7 +57,7 @@ def item_signals(histories: Histories, n_items: int, now: int, span: int | None)
     half_lives = {name: span * share for name, share in TREND_HALF_LIVES.items()} if span else {}
     totals = {name: np.zeros(n_items + 1) for name in ("visits", "users", *half_lives)}
     first_seen = np.full(n_items + 1, now)
-    for block in histories.ordinary_blocks():
+    for block in histories.blocks_without_outliers():
         visits = _Visits.of(block, bool(span))
         items = visits.seen.items
         totals["visits"] += np.bincount(items, visits.counts, n_items + 1)

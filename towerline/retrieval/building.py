@@ -122,7 +122,7 @@ def _as_the_model_reads(
     table: pd.DataFrame, key: str, schema: Schema, log: EventLog
 ) -> pd.DataFrame:
     """An older model reads today's columns by its own schema."""
-    if schema.meaning() == log.schema.meaning():
+    if schema.without_metadata() == log.schema.without_metadata():
         return table
     columns = schema.user_features if key == USER else schema.item_features
     return typed_table(table, columns).assign(**{key: table[key]})

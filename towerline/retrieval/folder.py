@@ -77,7 +77,7 @@ class ServedModel:
         return served
 
     def save(self, folder: Path) -> None:
-        if folder.resolve() == self.model.folder.parent:
+        if folder.resolve() / "recommender" == self.model.folder:
             raise TowerlineError(f"{folder}: this model is read from there; save it elsewhere")
         try:
             _make_room(folder)

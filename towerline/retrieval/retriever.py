@@ -1,4 +1,4 @@
-"""The one source of lists: for evaluation, Python, the command line, bulk files and HTTP."""
+"""All lists come from here: for evaluation, Python, the command line, bulk files and HTTP."""
 
 import numbers
 from collections.abc import Iterable, Sequence
@@ -39,7 +39,7 @@ class TrainedModel(Protocol):
 
 
 class Retriever:
-    """A trained model, ready to be asked. No list needs TensorFlow."""
+    """A trained model with its index, users and catalogue. No list needs TensorFlow."""
 
     def __init__(self, served: ServedModel) -> None:
         self._served, self._funnel = served, Funnel(served)

@@ -76,7 +76,7 @@ def configuration_of(lineage: Lineage) -> tuple:
 
 
 def schema_of(lineage: Lineage) -> Schema:
-    return Schema.model_validate(lineage.data_schema).meaning()
+    return Schema.model_validate(lineage.data_schema).without_metadata()
 
 
 @cache

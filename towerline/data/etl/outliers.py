@@ -7,7 +7,7 @@ import numpy as np
 from towerline.data.etl.database import Database
 from towerline.data.etl.tables import EVENTS
 from towerline.dates import DAY
-from towerline.robust import clock_of, event_limit
+from towerline.robust import event_limit, robust_latest
 
 TIME_OUTLIER = "time far from all others"
 # Activity is counted in visits, one for each user and day, so that a bot's burst is one visit.
@@ -64,7 +64,7 @@ def inlier_range(days: np.ndarray, visits: np.ndarray) -> tuple[int, int]:
 def current_time(db: Database) -> int:
     """The log's current time: a robust maximum of `event_time`."""
     latest = db.arrow(f"SELECT max(event_time) FROM {EVENTS} GROUP BY user_code")
-    return clock_of(latest[0].to_numpy())
+    return robust_latest(latest[0].to_numpy())
 
 
 def events_without_outlier_users(db: Database) -> str:

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from towerline.data import TRAIN, EventLog
 from towerline.features import Histories
 from towerline.features.batching.batches import BatchLayout, TrainingBatches
-from towerline.features.validation import ValidationSet, span_of
+from towerline.features.validation import ValidationSet, prediction_horizon
 from towerline.model import devices, weights
 from towerline.model.hyperparameters import Hyperparameters, Statistics, choose_hyperparameters
 from towerline.model.training.checkpoint import Checkpoint
@@ -56,7 +56,7 @@ def train(
     histories = extractor.transform(log, [TRAIN])
     statistics = Statistics.of(histories, len(extractor.item_ids_))
     # In a session the very next event is asked for, and not the visits of the coming days.
-    lookahead = None if log.split.sessions else span_of(log)
+    lookahead = None if log.split.sessions else prediction_horizon(log)
     chosen = choose_hyperparameters(statistics, extractor.schema, settings, lookahead)
     if start_from and not _can_warm_start(start_from.model, model, chosen):
         logger.info("the earlier model has another schema or size; training from scratch")
@@ -110,7 +110,10 @@ def _can_warm_start(old: TwoTowerModel, new: TwoTowerModel, chosen: Hyperparamet
     before, now = (
         each.architecture.model_dump(include=sizes) for each in (old.hyperparameters, chosen)
     )
-    return before == now and old.extractor.schema.meaning() == new.extractor.schema.meaning()
+    return (
+        before == now
+        and old.extractor.schema.without_metadata() == new.extractor.schema.without_metadata()
+    )
 
 
 def _prepare(
@@ -162,7 +165,7 @@ def _identity(model: TwoTowerModel, log: EventLog, start_from: Pretrained | None
         log.profile.fingerprint,
         log.split.model_dump_json(),
         log.seen,
-        model.extractor.schema.meaning().model_dump_json(),
+        model.extractor.schema.without_metadata().model_dump_json(),
         model.settings.model_dump_json(include={"seed", "features", "model", "training"}),
         devices.strategy().num_replicas_in_sync,
         start_from and start_from.model.temperature,

@@ -21,4 +21,4 @@ def validation_ndcg(model: TwoTowerModel, validation: ValidationSet) -> np.ndarr
     _, lists = faiss.knn(users, items, depth, faiss.METRIC_INNER_PRODUCT)
     if validation.exclude_seen:
         lists = without(lists, histories.matrix(len(items)))
-    return ranking_metrics(lists[:, :K], validation.wanted, ks=(K,))[f"ndcg@{K}"]
+    return ranking_metrics(lists[:, :K], validation.relevant, ks=(K,))[f"ndcg@{K}"]
