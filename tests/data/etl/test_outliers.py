@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.data.logs import DAY, START, schema, settings
 from towerline.data import ingest
 from towerline.data.etl.outliers import TIME_OUTLIER
-from towerline.robust import current_time, event_limit
+from towerline.robust import robust_latest, event_limit
 
 TIMED = schema(timestamp="at")
 
@@ -84,5 +84,5 @@ def test_users_are_sessions_where_few_come_back():
 @given(st.lists(st.integers(1, 10**6), min_size=61), st.integers(1, 10**12))
 def test_one_user_cannot_take_a_bound_past_the_others(values, extreme):
     joined = np.array([*values, extreme])
-    assert current_time(np.array(values)) <= current_time(joined) <= max(values)
+    assert robust_latest(np.array(values)) <= robust_latest(joined) <= max(values)
     assert event_limit(joined) <= max(200, 5 * max(values))

@@ -23,7 +23,7 @@ from towerline.data.sources import Source
 from towerline.data.sources.warehouses import Selection, WarehouseError
 from towerline.dates import DAY
 from towerline.errors import TowerlineError
-from towerline.robust import current_time
+from towerline.robust import robust_latest
 from towerline.schema import Schema
 
 logger = logging.getLogger(__name__)
@@ -132,6 +132,6 @@ def _window_is_complete(db: Database, inputs: LoadedInputs, last_day: int) -> bo
     same_end = newest <= last_day + 1 and (
         newest >= last_day - 1 or TIME_OUTLIER not in inputs.dropped
     )
-    # In a small log, `current_time` depends on the number of users.
-    same_clock = current_time(np.arange(users)) == current_time(np.arange(-10_000, users))
+    # In a small log, `robust_latest` depends on the number of users.
+    same_clock = robust_latest(np.arange(users)) == robust_latest(np.arange(-10_000, users))
     return same_end and same_clock and BEFORE_WINDOW in inputs.dropped
