@@ -1,7 +1,7 @@
 # One image for every pipeline step and for the server.
 #   docker build -t IMAGE .                      steps on the CPU
 #   docker build -t IMAGE --build-arg GPU=1 .    adds the CUDA libraries
-ARG BASE_IMAGE=python:3.11-slim-bookworm
+ARG BASE_IMAGE=python:3.14-slim-bookworm
 FROM ${BASE_IMAGE}
 
 # GKE and Vertex AI mount the GPU driver under /usr/local/nvidia.

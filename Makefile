@@ -1,4 +1,4 @@
-PYTHON ?= python3.11
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 # Compiled bytecode cuts the import of TensorFlow, which several steps pay, to a third.
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode
@@ -22,8 +22,8 @@ image-test: .venv/installed-dev
 	$(BIN)/python -m tests.image.check $(ARGS)
 
 requirements: $(BIN)/uv
-	$(BIN)/uv pip compile --quiet --no-header --no-annotate pyproject.toml --all-extras -o requirements.txt
-	$(BIN)/uv pip compile --quiet --no-header --no-annotate --group dev -c requirements.txt -o requirements-dev.txt
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate pyproject.toml --all-extras --upgrade -o requirements.txt
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate --group dev --upgrade -c requirements.txt -o requirements-dev.txt
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

@@ -84,7 +84,7 @@ async def _connection(
             tally.latencies.append(time.perf_counter() - started)
             if [version := _VERSION.findall(head)[0].decode()] != tally.versions[-1:]:
                 tally.versions.append(version)
-    except (OSError, EOFError):
+    except OSError, EOFError:
         tally.failed += 1
     finally:
         writer.close()

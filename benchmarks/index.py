@@ -28,7 +28,7 @@ from towerline.index.item_sets import ItemSets
 from towerline.index.keys import items_of
 from towerline.index.tuning import tuned_index
 
-SCANN = Environment("scann", ("scann==1.4.2",))
+SCANN = Environment("scann", ("scann==1.4.2",), python_version="3.13")
 QUERIES = 2_000
 
 

@@ -45,7 +45,7 @@ class Task:
         name = name or next(iter(rules))
         return cls(f"{folder.name}/{name}", folder, rules[name], _read(folder / "events.csv.gz"))
 
-    def validation(self) -> "Task":
+    def validation(self) -> Task:
         """The same task inside the training events, for choosing settings."""
         rule = self.rule | {"split": "random"} if self.rule["split"] == "given" else self.rule
         return Task(self.name, self.folder, rule, self.train)

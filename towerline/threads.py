@@ -4,19 +4,17 @@ import functools
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
-
-Piece = TypeVar("Piece")
-Result = TypeVar("Result")
 
 _QUERIES_PER_CHUNK = 256
 _ONE_AT_A_TIME = threading.Lock()
 
 
-def map_in_threads(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[Result]:
+def map_in_threads[Piece, Result](
+    work: Callable[[Piece], Result], pieces: Sequence[Piece]
+) -> list[Result]:
     """Each thread takes whole pieces, with BLAS on one core. `work` must not call this again."""
     if len(pieces) < 2:
         return [work(piece) for piece in pieces]

@@ -14,7 +14,7 @@ CACHE = Path(os.environ.get("TOWERLINE_BENCHMARK_CACHE", "~/.cache/towerline-ben
 class Environment:
     name: str
     requirements: tuple[str, ...]
-    python_version: str = "3.11"
+    python_version: str = "3.14"
 
     def python(self) -> Path:
         """The environment's interpreter, with every requirement installed."""

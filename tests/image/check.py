@@ -40,10 +40,12 @@ def output_of(*command):
 
 def debian_base(scratch):
     if f"{BASE}:" not in output_of("buildah", "images", "--format", "{{.Name}}:"):
-        packages = "--include=python3,python3-venv,ca-certificates"
+        packages = "--include=ca-certificates"
         output_of("debootstrap", "--variant=minbase", packages, "bookworm", scratch / "debian")
         container = output_of("buildah", "from", "scratch")
         output_of("buildah", "add", container, scratch / "debian", "/")
+        # Debian's Python is too old. This one must be a standalone build, as uv's are.
+        output_of("buildah", "add", container, Path(sys.base_prefix).resolve(), "/usr/local")
         output_of("buildah", "commit", "--rm", container, BASE)
     return BASE
 
@@ -159,7 +161,7 @@ def check_offline(scratch):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--base", help="a base image with Python 3.11")
+    parser.add_argument("--base", help="a base image with Python 3.14")
     parser.add_argument("--offline", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -90,7 +90,7 @@ def _layouts(statements: list[str]) -> dict[str, dict[str, Any]]:
     return layouts
 
 
-def _show(proposal: "Proposal") -> None:
+def _show(proposal: Proposal) -> None:
     places = ["user", "item", "timestamp", "order", "event_type", "context", "left out"]
     table = Table("Column", "Use", "Type", "Why", box=None, pad_edge=False)
     for choice in sorted(proposal.choices, key=lambda choice: places.index(choice.place)):

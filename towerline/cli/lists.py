@@ -30,21 +30,21 @@ Deny = Annotated[Path | None, Option("--deny", help="Not these items: a file, on
 _SHOWN_COLUMNS = 2
 
 
-def open_model(location: str) -> "Retriever":
+def open_model(location: str) -> Retriever:
     from towerline.retrieval import Retriever
 
     return Retriever.load(location)
 
 
 def filter_values(
-    retriever: "Retriever", where: list[str] | None, allow: Path | None, deny: Path | None
+    retriever: Retriever, where: list[str] | None, allow: Path | None, deny: Path | None
 ) -> dict[str, Any]:
     files = {"allow": allow, "deny": deny}
     ids = {name: _read_ids(file, retriever) for name, file in files.items() if file}
     return {"where": where or [], **ids}
 
 
-def _read_ids(file: Path, retriever: "Retriever") -> list[str]:
+def _read_ids(file: Path, retriever: Retriever) -> list[str]:
     """Each line as it is written, and also as a spreadsheet would have meant it."""
     try:
         lines = file.read_text(encoding="utf-8-sig").split("\n")
@@ -68,7 +68,7 @@ def _unquoted(cell: str) -> str:
     return cell[1:-1].replace('""', '"') if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
 
 
-def show(retriever: "Retriever", result: "Recommendations", as_json: bool) -> None:
+def show(retriever: Retriever, result: Recommendations, as_json: bool) -> None:
     if as_json:
         print(json.dumps(dataclasses.asdict(result)))
         return

@@ -82,9 +82,9 @@ def recommend(
 
 
 def _for_all(
-    retriever: "Retriever",
+    retriever: Retriever,
     k: int,
-    only: "Filter",
+    only: Filter,
     context: dict,
     output: Path | None,
     as_json: bool,
@@ -101,7 +101,7 @@ def _for_all(
         print(json.dumps({"output": str(output), "users": users, "rows": rows}))
 
 
-def _history(text: str | None, retriever: "Retriever") -> list[str]:
+def _history(text: str | None, retriever: Retriever) -> list[str]:
     """Ids between commas. One that holds a comma is quoted, as in a CSV file."""
     known = retriever.item_ids
     cells = [text] if text in known else next(csv.reader([text or ""], skipinitialspace=True))

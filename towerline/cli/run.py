@@ -62,7 +62,7 @@ def run(
         raise typer.Exit(REFUSED)
 
 
-def _execute(request: RunRequest, file: Path | None, registry: Registry) -> tuple["RunRecord", str]:
+def _execute(request: RunRequest, file: Path | None, registry: Registry) -> tuple[RunRecord, str]:
     """Run the DAG. Returns its record, and the cause if a step failed."""
     from towerline.cli.progress import StepDisplay
     from towerline.platforms import local
@@ -106,7 +106,7 @@ def _execute(request: RunRequest, file: Path | None, registry: Registry) -> tupl
     return record, f"{cause}\nThe step's log is {log}"
 
 
-def _close_record(request: RunRequest, step: str, cause: str) -> "RunRecord":
+def _close_record(request: RunRequest, step: str, cause: str) -> RunRecord:
     """Mark the record as failed if it is still open, as after a step was killed."""
     from towerline.steps.context import StepContext
 
@@ -117,7 +117,7 @@ def _close_record(request: RunRequest, step: str, cause: str) -> "RunRecord":
     return stopped.record
 
 
-def _record_with_metrics(registry: Registry, record: "RunRecord") -> "RunRecord":
+def _record_with_metrics(registry: Registry, record: RunRecord) -> RunRecord:
     """A skipped run has no metrics of its own, so it shows the live model's."""
     from towerline.steps.plan import version_record
 
@@ -126,11 +126,11 @@ def _record_with_metrics(registry: Registry, record: "RunRecord") -> "RunRecord"
     return record
 
 
-def _report(registry: Registry, record: "RunRecord") -> str | None:
+def _report(registry: Registry, record: RunRecord) -> str | None:
     return registry.storage.uri(f"runs/{record.id}/report.html") if record.evaluation else None
 
 
-def _result(registry: Registry, record: "RunRecord", shown: "RunRecord") -> dict:
+def _result(registry: Registry, record: RunRecord, shown: RunRecord) -> dict:
     return {
         "run": record.id,
         "outcome": record.outcome,
@@ -147,9 +147,7 @@ def _result(registry: Registry, record: "RunRecord", shown: "RunRecord") -> dict
     }
 
 
-def _print_summary(
-    registry: Registry, record: "RunRecord", shown: "RunRecord", as_json: bool
-) -> None:
+def _print_summary(registry: Registry, record: RunRecord, shown: RunRecord, as_json: bool) -> None:
     from towerline.runs.report.markdown import metrics_table
 
     console, uri = err if as_json else out, registry.storage.uri

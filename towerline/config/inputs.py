@@ -116,7 +116,7 @@ def parse_input(given: Any, name: str) -> Any:
     return given if values is None else Table.checked(values, name)
 
 
-def input_parameter(location: "str | Table | None") -> str:
+def input_parameter(location: str | Table | None) -> str:
     """An input as the text of a pipeline parameter, which `parse_input` reads back."""
     if isinstance(location, Table):
         return location.model_dump_json(exclude_defaults=True)

@@ -53,7 +53,7 @@ class EventLog:
     def has_test(self) -> bool:
         return self.split.sizes[TEST] > 0
 
-    def before_test(self) -> "EventLog":
+    def before_test(self) -> EventLog:
         """The log without its test events, or the ids and feature values that only they have."""
         snapshot = EventLog(self.folder / BEFORE_TEST if self.has_test else self.folder)
         snapshot._folder_owner = self._folder_owner
@@ -148,5 +148,5 @@ class EventLog:
     def _open(self, name: str) -> pq.ParquetFile:
         try:
             return pq.ParquetFile(self.folder / name, pre_buffer=False)
-        except (OSError, pa.ArrowException):
+        except OSError, pa.ArrowException:
             raise TowerlineError(f"{self.folder / name} is damaged; run ingest again") from None

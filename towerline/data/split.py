@@ -24,7 +24,7 @@ class Split(BaseModel):
     sizes: list[int] = [0, 0, 0]
     """The number of training, validation and test events."""
 
-    def comparable_with(self, earlier: "Split") -> bool:
+    def comparable_with(self, earlier: Split) -> bool:
         """Whether a model evaluated under `earlier` has seen none of this split's test events."""
         if (self.method, self.whole_baskets) != (earlier.method, earlier.whole_baskets):
             return False

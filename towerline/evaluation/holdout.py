@@ -51,7 +51,7 @@ class Holdout:
     @classmethod
     def of(
         cls, log: EventLog, past: Histories, exclude_seen: bool, max_users: int, seed: int
-    ) -> dict[Question, "Holdout"]:
+    ) -> dict[Question, Holdout]:
         """A holdout of sampled users for each task. `past` has all events before the test slice."""
         tested = np.zeros(len(log.user_ids), bool)
         for batch in log.batches([USER], [TEST]):
@@ -77,7 +77,7 @@ class Holdout:
         holdouts = [visit, visit._next_event()] if log.split.method == "time" else [visit]
         return {holdout.question: holdout._scorable() for holdout in holdouts}
 
-    def _next_event(self) -> "Holdout":
+    def _next_event(self) -> Holdout:
         last = self.histories(self.test).at_last_time()
         fresh = self.test[~last][self.past.columns]
         n_items = len(self.item_ids)
@@ -90,7 +90,7 @@ class Holdout:
             test=self.test[last & self.test[ROW].isin(fresh[ROW])],
         )
 
-    def _scorable(self) -> "Holdout":
+    def _scorable(self) -> Holdout:
         """Only the test events on recommendable items, and the users who have one."""
         test, n_items = self.test[self.in_catalogue[self.test[ITEM]]], len(self.item_ids)
         test = test[~np.isin(_pairs(test, n_items), _pairs(self._excluded_events, n_items))]

@@ -114,7 +114,7 @@ class Comparison(Result):
     """By system, then by metric."""
     differences: dict[str, Difference] = {}
     """By baseline, and for the live model."""
-    steady: "Comparison | None" = None
+    steady: Comparison | None = None
     """Where a few items surged lately, as in a sale: the comparison on all other items."""
 
     @property

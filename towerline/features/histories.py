@@ -75,9 +75,9 @@ class Histories:
     @classmethod
     def from_log(
         cls,
-        log: "EventLog",
-        user_ids: "pd.Index",
-        item_ids: "pd.Index",
+        log: EventLog,
+        user_ids: pd.Index,
+        item_ids: pd.Index,
         slices: Sequence[int] | None = None,
     ) -> Self:
         """A row for each of `user_ids`. Events with other ids are left out."""
@@ -87,7 +87,7 @@ class Histories:
     @classmethod
     def from_codes(
         cls,
-        log: "EventLog",
+        log: EventLog,
         user_codes: np.ndarray,
         item_codes: np.ndarray,
         n_users: int,
@@ -129,7 +129,7 @@ class Histories:
         """bool[events]: whether each is the last of its row, or ties with it."""
         return self.times == self.times[self.offsets[self.rows + 1] - 1]
 
-    def continued(self, fresh: "Histories", now: int, gap: int) -> Self:
+    def continued(self, fresh: Histories, now: int, gap: int) -> Self:
         """Each row followed by its fresh events. Those have no times, and are put `gap` apart."""
         start, stored = np.full(len(self), now), self.lengths > 0
         start[stored] = np.maximum(now, self.times[self.offsets[1:][stored] - 1])
@@ -137,7 +137,7 @@ class Histories:
         places = np.arange(1, len(rows) + 1) - fresh.offsets[rows]
         return self.followed_by(replace(fresh, times=start[rows] + gap * places))
 
-    def followed_by(self, later: "Histories") -> Self:
+    def followed_by(self, later: Histories) -> Self:
         """Each row with the same row of `later` appended."""
         rows = np.concatenate([self.rows, later.rows])
         order = np.argsort(rows, kind="stable")

@@ -39,7 +39,7 @@ class FeatureRows:
         return cls(np.zeros(rows + 1, np.int64), tokens, weights, vectors)
 
     @classmethod
-    def concat(cls, parts: Sequence["FeatureRows"]) -> Self:
+    def concat(cls, parts: Sequence[FeatureRows]) -> Self:
         return cls(
             ragged.offsets_of(np.concatenate([np.diff(part.offsets) for part in parts])),
             np.concatenate([part.tokens for part in parts]),
@@ -48,7 +48,7 @@ class FeatureRows:
         )
 
     @classmethod
-    def spooled(cls, parts: Iterable["FeatureRows"], width: int) -> Self:
+    def spooled(cls, parts: Iterable[FeatureRows], width: int) -> Self:
         """Like `concat`, but on disk: contexts come one to an event."""
         offsets, tokens = ragged.Spool(np.int64), ragged.Spool(np.int32)
         weights, vectors = ragged.Spool(np.float32), ragged.Spool(np.float32, width)

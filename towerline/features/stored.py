@@ -36,7 +36,7 @@ class StoredFeatures:
         return self._ids("item")
 
     @cached_property
-    def encoders(self) -> dict[str, "TableEncoder"]:
+    def encoders(self) -> dict[str, TableEncoder]:
         from towerline.features.table_encoder import TableEncoder
 
         return {
@@ -56,7 +56,7 @@ def save_features(
     folder: Path,
     schema: Schema,
     settings: FeatureSettings,
-    encoders: Mapping[str, "TableEncoder"],
+    encoders: Mapping[str, TableEncoder],
     tables: Mapping[str, tuple[pd.Index, FeatureRows]],
 ) -> None:
     """`tables` has the ids and the encoded features of `user` and of `item`."""

@@ -25,7 +25,7 @@ class Grid(StrictModel):
     """The power of two of which every score is a multiple."""
 
     @classmethod
-    def spanning(cls, weight: float, largest_trend: float) -> "Grid":
+    def spanning(cls, weight: float, largest_trend: float) -> Grid:
         reach = _HEADROOM * (weight + largest_trend) or 1
         return cls(weight=weight, unit=2.0 ** (math.ceil(math.log2(reach)) - _MANTISSA_BITS))
 

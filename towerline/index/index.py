@@ -45,7 +45,7 @@ class Index:
     lists: InvertedLists | None = None
 
     @classmethod
-    def exact(cls, vectors: np.ndarray) -> "Index":
+    def exact(cls, vectors: np.ndarray) -> Index:
         flat = faiss.IndexFlatIP(vectors.shape[1])
         flat.add(vectors)
         return cls(flat)
@@ -100,7 +100,7 @@ class Index:
             np.save(folder / "projection.npy", self.lists.projection)
 
     @classmethod
-    def load(cls, folder: Path, report: IndexReport) -> "Index":
+    def load(cls, folder: Path, report: IndexReport) -> Index:
         flat: Any = faiss.read_index(str(folder / "flat.faiss"), faiss.IO_FLAG_MMAP_IFC)
         if report.structure == EXACT:
             return cls(flat)

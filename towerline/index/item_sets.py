@@ -26,16 +26,16 @@ class ItemSets:
         return len(self.offsets) - 1
 
     @staticmethod
-    def empty(count: int) -> "ItemSets":
+    def empty(count: int) -> ItemSets:
         return ItemSets(np.zeros(count + 1, np.int64), np.empty(0, np.int32))
 
     @staticmethod
-    def of_lists(items: np.ndarray) -> "ItemSets":
+    def of_lists(items: np.ndarray) -> ItemSets:
         """The rows of `items[n, m]`."""
         return ItemSets(np.arange(len(items) + 1) * items.shape[1], np.sort(items).ravel())
 
     @staticmethod
-    def of_pairs(pairs: np.ndarray, count: int) -> "ItemSets":
+    def of_pairs(pairs: np.ndarray, count: int) -> ItemSets:
         """`count` rows, from `pairs` that are sorted and distinct."""
         return ItemSets(np.searchsorted(pairs, np.arange(count + 1) << 32), pairs.astype(np.int32))
 
@@ -64,7 +64,7 @@ class ItemSets:
         offsets, entries = ragged.spans(*ragged.bounds(self.offsets, rows))
         return type(self)(offsets, *(array[entries] for array in self._arrays()[1:]))
 
-    def union(self, other: "ItemSets") -> "ItemSets":
+    def union(self, other: ItemSets) -> ItemSets:
         if not len(other.items):
             return self
         return ItemSets.of_pairs(np.union1d(self.pairs, other.pairs), len(self))

@@ -36,7 +36,7 @@ class Recommender(TwoTowerModel):
         self,
         log: EventLog,
         *,
-        start_from: "Recommender | None" = None,
+        start_from: Recommender | None = None,
         checkpoint: Checkpoint | None = None,
     ) -> Self:
         """Train on the training events, with early stopping on the validation events.

@@ -23,7 +23,7 @@ class RunRequest:
     Each table is a path, or a warehouse's table as `input_parameter` writes it.
     """
 
-    schema: "Schema | None"
+    schema: Schema | None
     events: str
     users: str
     items: str
@@ -52,7 +52,7 @@ def bundled_folder() -> Path:
 
 def load_pipeline(
     platform: PlatformSettings | None = None, file: Path | None = None
-) -> "BaseComponent":
+) -> BaseComponent:
     """Build the bundled pipeline, or a user's copy of it, for a platform."""
     file = (file or bundled_folder() / "pipeline.py").absolute()
     if not file.is_file():

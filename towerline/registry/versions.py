@@ -162,7 +162,7 @@ class Registry:
             parallel_map(
                 lambda name: self.storage.upload(sources[name], f"{folder}/{name}"), sources
             )
-        except (TowerlineError, OSError):
+        except TowerlineError, OSError:
             # On a full disk, a partial version would keep the run from recording why it failed.
             with suppress(TowerlineError, OSError):
                 self.storage.delete_folder(folder)

@@ -29,7 +29,7 @@ class FreshEvents:
     @classmethod
     def read(
         cls, histories: Sequence[Sequence[Event]], schema: Schema, item_ids: pd.Index
-    ) -> "FreshEvents":
+    ) -> FreshEvents:
         flat = [event for row in histories for event in row]
         events = Histories(
             ragged.offsets_of([len(row) for row in histories]),

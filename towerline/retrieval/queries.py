@@ -75,10 +75,10 @@ class Ranking:
     """bool[n]; False where nothing is known of the user, and the list is by popularity."""
 
     @classmethod
-    def from_keys(cls, keys: np.ndarray, personal: np.ndarray) -> "Ranking":
+    def from_keys(cls, keys: np.ndarray, personal: np.ndarray) -> Ranking:
         return cls(items_of(keys), scores_of(keys), personal)
 
-    def padded(self, k: int) -> "Ranking":
+    def padded(self, k: int) -> Ranking:
         if k == self.items.shape[1]:
             return self
         extra = (0, 0), (0, k - self.items.shape[1])
@@ -89,7 +89,7 @@ class Ranking:
 def as_number(value: Any, field: str) -> float:
     try:
         number = float(value)
-    except (ValueError, TypeError, OverflowError):
+    except ValueError, TypeError, OverflowError:
         number = math.nan
     if math.isnan(number):
         raise TowerlineError(f"{field}: needs a number, not {value!r}")

@@ -49,11 +49,11 @@ class Retriever:
     def build(
         cls,
         recommender: TrainedModel,
-        log: "EventLog",
+        log: EventLog,
         settings: Settings | None = None,
         *,
         terms: Terms | None = None,
-    ) -> "Retriever":
+    ) -> Retriever:
         """Serve all events of `log`. By default the score's terms are fitted on its validation."""
         from towerline.ranking.fitting import fit_terms
         from towerline.retrieval.building import build
@@ -63,7 +63,7 @@ class Retriever:
         return cls(build(model, log, settings or recommender.settings, terms))
 
     @classmethod
-    def load(cls, folder: Path | str) -> "Retriever":
+    def load(cls, folder: Path | str) -> Retriever:
         """Open a model folder, a version's folder or a root, which gives its live version.
 
         A version's checksums are verified, and it may lie in a bucket.
@@ -145,7 +145,7 @@ class Retriever:
         """`similar`, by item codes."""
         return self._funnel.similar(np.asarray(items, int), self._clipped(k), only).padded(k)
 
-    def with_items(self, items: Path | str | pd.DataFrame) -> "Retriever":
+    def with_items(self, items: Path | str | pd.DataFrame) -> Retriever:
         """A copy whose catalogue also has these items. Those that it has are passed over."""
         from towerline.data import read_items
         from towerline.retrieval.building import with_items
@@ -157,7 +157,7 @@ class Retriever:
         self.recommend([self.user_ids[0], Query(), Query(history=self.item_ids[:1].tolist())])
         self._states.warm_up()
 
-    def has_seen_all_of(self, log: "EventLog") -> bool:
+    def has_seen_all_of(self, log: EventLog) -> bool:
         """Whether the held-out events of `log` went into its training or its histories."""
         return log.profile.fingerprint in self._served.manifest.fingerprints
 

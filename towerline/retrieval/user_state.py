@@ -132,7 +132,7 @@ class StateReader:
         return SentFeatures.of(self._model.features.encoders[table].transform(typed), is_sent)
 
     @cached_property
-    def _row_encoders(self) -> dict[str, "RowEncoder"]:
+    def _row_encoders(self) -> dict[str, RowEncoder]:
         from towerline.features.table_encoder import RowEncoder
 
         encoders = self._model.features.encoders

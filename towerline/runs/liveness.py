@@ -92,5 +92,5 @@ def _is_held(file: Path) -> bool:
     try:
         with FileLock(file, timeout=0):
             return False
-    except (Timeout, PermissionError):  # Without write permission, assume that it is held.
+    except Timeout, PermissionError:  # Without write permission, assume that it is held.
         return True

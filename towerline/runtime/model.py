@@ -62,11 +62,11 @@ class RuntimeModel:
         shutil.copytree(self._upgraded.folder, folder)
 
     @property
-    def _upgraded(self) -> "RuntimeModel":
+    def _upgraded(self) -> RuntimeModel:
         return self if self._record["format"] == FORMAT else self._converted
 
     @cached_property
-    def _converted(self) -> "RuntimeModel":
+    def _converted(self) -> RuntimeModel:
         """Format 1 has no converted towers. TensorFlow makes them in a process of its own."""
         temporary = TemporaryDirectory(prefix="towerline-")
         command = [sys.executable, "-m", "towerline.model.upgrade", self.folder, temporary.name]

@@ -4,7 +4,7 @@ import hmac
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import HTTPException, Request, Response
 from pydantic import BaseModel, ValidationError
@@ -19,7 +19,6 @@ from towerline.serving.live import LiveModel, Loaded
 from towerline.serving.monitor import Monitor
 from towerline.serving.workers import Workers
 
-Body = TypeVar("Body", bound=BaseModel)
 _LONGEST_MESSAGE = 300
 _MOST_ITEMS_IN_A_CHEAP_QUERY = 100
 _INSTANCES_PER_TURN = 50
@@ -56,7 +55,7 @@ class Endpoints:
             raise HTTPException(503, "the model is still loading", {"Retry-After": "1"})
         return self._model.current
 
-    async def _respond(
+    async def _respond[Body: BaseModel](
         self,
         request: Request,
         route: str,
@@ -110,7 +109,7 @@ def _predict(retriever: Retriever, body: messages.PredictRequest) -> list[Recomm
     return [next(for_users if one.item is None else for_items) for one in body.instances]
 
 
-def _parts(body: Body) -> list[Body]:
+def _parts[Body: BaseModel](body: Body) -> list[Body]:
     """A batch in parts, between which other requests get a turn."""
     if not isinstance(body, messages.PredictRequest):
         return [body]
@@ -151,7 +150,7 @@ async def _read(request: Request) -> bytes:
     return bytes(content)
 
 
-def _checked(kind: type[Body], content: bytes) -> Body:
+def _checked[Body: BaseModel](kind: type[Body], content: bytes) -> Body:
     try:
         return kind.model_validate_json(content)
     except ValidationError as error:

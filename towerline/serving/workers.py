@@ -2,14 +2,12 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from fastapi import HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 
 from towerline.serving.messages import MOST_INSTANCES
 
-Answer = TypeVar("Answer")
 MOST_WAITING = 5 * MOST_INSTANCES
 # More threads would only fight the event loop for the interpreter, and `/health` would time out.
 _THREADS = 4
@@ -20,7 +18,7 @@ class Workers:
     def __init__(self) -> None:
         self._turns, self._waiting = asyncio.Semaphore(_THREADS), 0
 
-    async def run(
+    async def run[Answer](
         self, jobs: Sequence[Callable[[], list[Answer]]], queries: int, request: Request
     ) -> list[Answer]:
         """The answers of `jobs`, which hold this many `queries`. Each job queues for its turn."""

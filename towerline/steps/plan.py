@@ -52,7 +52,7 @@ class RunPlan(BaseModel):
         inputs = repr((inputs_of(self.lineage), self.lineage.warm_start_from))
         return hashlib.sha256(inputs.encode()).hexdigest()[:32]
 
-    def live_model(self, registry: Registry) -> "Retriever":
+    def live_model(self, registry: Registry) -> Retriever:
         """The live version's evaluated model. Its serving model has seen some test events."""
         from towerline.retrieval import Retriever
 

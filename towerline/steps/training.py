@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def training_step(name: str, plan: RunPlan) -> Iterator[tuple[StepContext, "Checkpoint"]]:
+def training_step(name: str, plan: RunPlan) -> Iterator[tuple[StepContext, Checkpoint]]:
     """A step whose checkpoint is kept under the root until it succeeds.
 
     Every worker of a multi-node job reads the checkpoint; only the chief writes anything.

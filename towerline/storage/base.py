@@ -85,7 +85,7 @@ class LocalStorage(Storage):
     def read(self, key: str) -> StoredObject | None:
         try:
             content = (self.folder / key).read_bytes()
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
         return StoredObject(content, hashlib.sha256(content).hexdigest())
 

@@ -5,14 +5,11 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
 
 from towerline.errors import TowerlineError
 from towerline.storage.base import LocalStorage, Storage
 
 _MAX_THREADS = 8
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 def is_remote(location: str | Path) -> bool:
@@ -60,7 +57,7 @@ def local_file(folder: Path, key: str) -> Path:
     return file
 
 
-def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def parallel_map[T, R](function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Map over a thread pool: a bucket's latency, not its bandwidth, is the usual limit."""
     with ThreadPoolExecutor(_MAX_THREADS) as pool:
         return list(pool.map(function, items))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.data.logs import DAY, START, schema, settings
 from towerline.data import ingest
 from towerline.data.etl.outliers import TIME_OUTLIER
-from towerline.robust import robust_latest, event_limit
+from towerline.robust import event_limit, robust_latest
 
 TIMED = schema(timestamp="at")
 

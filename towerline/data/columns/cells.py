@@ -44,7 +44,7 @@ def table_of_frame(frame: pd.DataFrame) -> pa.Table:
     for _, column in frame.items():
         try:
             columns.append(pa.array(column, from_pandas=True))
-        except (pa.ArrowException, OverflowError, TypeError):
+        except pa.ArrowException, OverflowError, TypeError:
             columns.append(text_column(column))
     return pa.table(columns, names=[str(name) for name in frame.columns])
 

@@ -33,7 +33,7 @@ def read_id(value: object, known: Container[str] = ()) -> str:
     """
     if isinstance(value, float | np.floating):
         limit = exact_below(np.asarray(value).nbytes * 8)
-        if not (value.is_integer() and -limit < float(value) < limit):
+        if not (float(value).is_integer() and -limit < float(value) < limit):
             raise TowerlineError(
                 f"the id {value} is a float, which may have been rounded; send it as text"
             )

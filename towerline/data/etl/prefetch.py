@@ -2,12 +2,9 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
-
-Part = TypeVar("Part")
 
 
-def prefetched(parts: Iterator[Part]) -> Iterator[Part]:
+def prefetched[Part](parts: Iterator[Part]) -> Iterator[Part]:
     """Yield `parts`, producing each while the previous one is consumed. No part may be None."""
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, parts, None)

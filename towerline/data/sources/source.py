@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -36,7 +36,7 @@ from towerline.errors import TowerlineError
 from towerline.names import match_columns
 from towerline.schema import FileLayout
 
-Input: TypeAlias = Path | str | pd.DataFrame | Table | Mapping[str, Any]
+type Input = Path | str | pd.DataFrame | Table | Mapping[str, Any]
 
 _CHUNK_BYTES = 8 << 20
 _READ_ERRORS = (
