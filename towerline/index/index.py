@@ -101,7 +101,8 @@ class Index:
 
     @classmethod
     def load(cls, folder: Path, report: IndexReport) -> Index:
-        flat: Any = faiss.read_index(str(folder / "flat.faiss"), faiss.IO_FLAG_MMAP_IFC)
+        # Memory-mapped, the vectors would be unaligned, and NumPy would copy them for each search.
+        flat: Any = faiss.read_index(str(folder / "flat.faiss"))
         if report.structure == EXACT:
             return cls(flat)
         lists: Any = faiss.read_index(str(folder / "lists.faiss"))

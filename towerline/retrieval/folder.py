@@ -41,7 +41,7 @@ class ModelManifest(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class ServedModel:
-    """When loaded, large arrays are memory-mapped, and the towers are read on first use."""
+    """When loaded, the users' arrays are memory-mapped, and the towers are read on first use."""
 
     manifest: ModelManifest
     model: RuntimeModel
