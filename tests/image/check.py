@@ -44,7 +44,7 @@ def debian_base(scratch):
         output_of("debootstrap", "--variant=minbase", packages, "bookworm", scratch / "debian")
         container = output_of("buildah", "from", "scratch")
         output_of("buildah", "add", container, scratch / "debian", "/")
-        # Debian's Python is too old. This one must be a standalone build, as uv's are.
+        # Debian's Python is too old. This one must be relocatable, as uv's and conda's are.
         output_of("buildah", "add", container, Path(sys.base_prefix).resolve(), "/usr/local")
         output_of("buildah", "commit", "--rm", container, BASE)
     return BASE
