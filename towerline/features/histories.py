@@ -3,21 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
 from towerline import ragged
+from towerline.data import EventLog
 from towerline.features.rows import FeatureRows
 from towerline.robust import event_limit, robust_latest
 from towerline.schema import ITEM, TIME, USER, WEIGHT
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from towerline.data import EventLog
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,13 @@ import numbers
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, overload
+from typing import Any, Protocol, overload
 
 import numpy as np
 import pandas as pd
 
 from towerline.config import Settings
+from towerline.data import EventLog
 from towerline.errors import TowerlineError
 from towerline.features import Histories
 from towerline.index.index import IndexReport
@@ -22,9 +23,6 @@ from towerline.retrieval.rules import Filter, Seen
 from towerline.retrieval.user_state import StateReader
 from towerline.runtime import RuntimeModel
 from towerline.schema import Schema
-
-if TYPE_CHECKING:
-    from towerline.data import EventLog
 
 _EVERYTHING = Filter()
 

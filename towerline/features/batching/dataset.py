@@ -49,7 +49,7 @@ class TfDatasetGenerator:
 
     def make_dataset(
         self, source: EventLog | TrainingBatches, numbers: range | None = None
-    ) -> tf.data.Dataset:
+    ) -> "tf.data.Dataset":  # noqa: UP037  (unquoted, `inspect.signature` fails on it)
         """The batches with these `numbers`, or else one epoch, built ahead of the step.
 
         Each element has this shape; docs/model.md describes the leaves.
