@@ -14,6 +14,7 @@ import pandas as pd
 
 from towerline import Retriever, Schema, Settings, ingest
 from towerline.registry import Lineage, Registry
+from towerline.retrieval import Query
 
 SCHEMA = Schema(
     user={"user": "id", "country": "category", "age": "number"},
@@ -39,6 +40,14 @@ IDS = [*LOOK_ALIKE_IDS, *ODD_IDS, *(f"i{number}" for number in range(13, 100))]
 GARDEN, MUSIC = IDS[0::2], IDS[1::2]
 GLUTTON_LACKS = IDS[95:]
 USERS = [*LOOK_ALIKE_IDS, *ODD_IDS, *(f"u{number}" for number in range(13, 400))]
+VARIED = [
+    "u20",
+    "nobody",
+    Query(user="u21", history=GARDEN[10:13]),
+    Query(history=MUSIC[10:12]),
+    Query(features={"country": "FR", "age": 21}),
+    Query(user="u20", context={"device": "laptop"}),
+]
 
 
 def item_table():

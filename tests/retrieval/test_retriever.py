@@ -1,9 +1,3 @@
-import gc
-import json
-import shutil
-import subprocess
-import sys
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -20,24 +14,16 @@ from tests.retrieval.shop import (
     SCHEMA,
     SETTINGS,
     USERS,
+    VARIED,
     event_table,
     item_table,
     user_table,
 )
 from towerline import Retriever, TowerlineError, ingest
-from towerline.data import ITEM, TEST, USER
 from towerline.evaluation import evaluate
 from towerline.ranking.ranker import Terms
 from towerline.retrieval import Event, Query
 
-VARIED = [
-    "u20",
-    "nobody",
-    Query(user="u21", history=GARDEN[10:13]),
-    Query(history=MUSIC[10:12]),
-    Query(features={"country": "FR", "age": 21}),
-    Query(user="u20", context={"device": "laptop"}),
-]
 NEW_ITEMS = item_table()[20:22].assign(item=["new spade", "new flute"])
 
 
@@ -188,61 +174,6 @@ def test_a_mistaken_query_is_refused_by_name(retriever, query, k, message):
         retriever.recommend(query, k)
 
 
-def test_a_loaded_model_gives_the_same_lists_at_any_k(shop, retriever):
-    loaded = Retriever.load(shop.folder)
-    for k in (1, 50, 10**9):
-        lists = loaded.recommend(VARIED, k)
-        assert lists == retriever.recommend(VARIED, k)
-        assert len(lists[1].items) == min(k, 100)
-    assert loaded.rank(["u20"], 150).items.shape == (1, 150)
-
-
-def test_the_evaluated_model_saved_and_loaded_gives_the_reported_recall(shop, tmp_path):
-    past = shop.log.before_test()
-    evaluated = Retriever.build(shop.recommender, past, terms=shop.retriever.terms)
-    reported = evaluate(evaluated, shop.log, SETTINGS).metrics["recall@10"]
-    evaluated.save(tmp_path)
-    wanted = shop.log.events(slices=[TEST]).astype({USER: str, ITEM: str}).groupby(USER)[ITEM]
-    loaded = Retriever.load(tmp_path)
-    found = [items.isin(loaded.recommend(user).items).mean() for user, items in wanted]
-    assert 0 < reported == pytest.approx(np.mean(found))
-
-
-def test_a_moved_folder_answers_in_a_new_process_without_slow_imports(shop, retriever, tmp_path):
-    shutil.copytree(shop.folder, tmp_path / "moved")
-    program = """
-import json, sys
-from towerline import Retriever
-from towerline.retrieval import Query
-def slow():
-    return sorted({"tensorflow", "sklearn", "kfp", "duckdb"} & set(sys.modules))
-model = Retriever.load(sys.argv[1])
-asked = ["u20", "nobody", Query(user="u21", history=["i20"])]
-lists, first = [*model.recommend(asked, where="price<50"), model.similar("i20")], slow()
-lists.append(model.recommend(Query(features={"age": 21}, context={"device": "phone"})))
-print(json.dumps([[one.items for one in lists], first, slow()]))
-"""
-    done = subprocess.run([sys.executable, "-c", program, tmp_path / "moved"], capture_output=True)
-    asked = ["u20", "nobody", Query(user="u21", history=["i20"])]
-    wanted = [*retriever.recommend(asked, where="price<50"), retriever.similar("i20")]
-    wanted.append(retriever.recommend(Query(features={"age": 21}, context={"device": "phone"})))
-    assert done.stderr == b""
-    assert json.loads(done.stdout) == [[one.items for one in wanted], [], ["sklearn"]]
-    assert not [file for file in shop.folder.rglob("*") if file.suffix in (".pkl", ".pickle")]
-
-
-def test_a_dropped_model_is_freed_at_once(shop):
-    gc.disable()
-    try:
-        model = Retriever.load(shop.folder)
-        model.warm_up()
-        parts = [weakref.ref(part) for part in (model, model.model.towers, model.histories)]
-        del model
-        assert [part() for part in parts] == [None] * 3
-    finally:
-        gc.enable()
-
-
 def test_figures_are_refused_for_a_model_that_has_seen_the_held_out_events(shop, retriever):
     past = shop.log.before_test()
     refreshed = shop.recommender.refresh(shop.recommender.extractor, shop.log).to_runtime()
@@ -257,21 +188,6 @@ def test_figures_are_refused_for_a_model_that_has_seen_the_held_out_events(shop,
 def test_a_weight_for_an_unknown_signal_is_refused(shop, retriever, term):
     with pytest.raises(TowerlineError, match="no signal 'populer'"):
         Retriever.build(retriever.model, shop.log, terms=Terms(**{term: {"populer": 1}}))
-
-
-def test_a_root_and_a_version_folder_load_too(shop, retriever, tmp_path):
-    root = shop.publish(tmp_path / "root", "v1")
-    for place in (root, root / "versions/v1"):
-        assert Retriever.load(place).recommend("u20") == retriever.recommend("u20")
-
-
-def test_a_roots_checksums_are_verified(shop, tmp_path):
-    root = shop.publish(tmp_path / "root", "v1")
-    with (root / "versions/v1/serving/users/vectors.npy").open("r+b") as file:
-        file.seek(1_000)
-        file.write(b"flip")
-    with pytest.raises(TowerlineError, match="wrong checksum"):
-        Retriever.load(root)
 
 
 def test_a_call_in_the_wrong_form_says_what_to_call(shop, retriever):
@@ -292,46 +208,6 @@ def test_large_batches_at_once_leave_the_threads_of_numpy_as_they_were(retriever
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda _: retriever.rank(USERS, 10), range(64)))
     assert threadpool_info() == before
-
-
-def test_missing_newer_and_damaged_models_are_refused(shop, tmp_path):
-    with pytest.raises(TowerlineError, match="no model there"):
-        Retriever.load(tmp_path)
-    folder = shutil.copytree(shop.folder, tmp_path / "model")
-    (folder / "index/flat.faiss").write_bytes(b"cut")
-    with pytest.raises(TowerlineError, match="damaged"):
-        Retriever.load(folder).recommend("u20")
-    (folder / "retriever.json").write_text('{"format": 99}')
-    with pytest.raises(TowerlineError, match=r"format 99.*upgrade"):
-        Retriever.load(folder)
-
-
-def test_saving_replaces_a_model_but_never_mixes_two_or_touches_other_files(shop, tmp_path):
-    source = Retriever.load(shop.folder)
-    source.save(tmp_path / "model")
-    stale = Retriever.load(tmp_path / "model")
-    Retriever.build(shop.recommender, shop.log, terms=Terms()).save(tmp_path / "model")
-    assert stale.recommend("u20") == source.recommend("u20")
-    with pytest.raises(TowerlineError, match="load it again"):
-        stale.recommend(Query(history=["i20"]))
-    with pytest.raises(TowerlineError, match="save it elsewhere"):
-        source.save(shop.folder)
-    (tmp_path / "mine/users").mkdir(parents=True)
-    with pytest.raises(TowerlineError, match="holds files"):
-        source.save(tmp_path / "mine")
-
-
-def test_a_save_that_failed_half_way_can_be_tried_again(retriever, tmp_path, monkeypatch):
-    def full_disk(*_):
-        raise OSError(28, "No space left on device")
-
-    with monkeypatch.context() as patch, pytest.raises(TowerlineError, match="No space left"):
-        patch.setattr("faiss.write_index", full_disk)
-        retriever.save(tmp_path)
-    with pytest.raises(TowerlineError, match="no model there"):
-        Retriever.load(tmp_path)
-    retriever.save(tmp_path)
-    assert Retriever.load(tmp_path).recommend("u20") == retriever.recommend("u20")
 
 
 def test_added_items_are_retrieved_by_their_features_and_survive_saving(retriever, tmp_path):
