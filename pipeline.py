@@ -15,6 +15,7 @@ from components.publish import publish
 from components.refresh import refresh
 from components.score_in_bulk import score_in_bulk
 from components.train import train
+from components.train_ranker import train_ranker
 from towerline.config.platform import PlatformSettings
 from towerline.platforms.resources import provision
 from towerline.steps import TITLES
@@ -58,7 +59,9 @@ def build_pipeline(platform: PlatformSettings) -> BaseComponent:
         with dsl.If(read.outputs["Output"] == True, name="Data or settings changed"):  # noqa: E712
             features = task(fit_features, plan=plan, data=data).outputs["features"]
             model = task(train, plan=plan, data=data, features=features).outputs["model"]
-            evaluated = task(build_index, plan=plan, data=data, model=model).outputs["evaluated"]
+            terms = task(train_ranker, plan=plan, data=data, model=model).outputs["terms"]
+            indexed = task(build_index, plan=plan, data=data, model=model, terms=terms)
+            evaluated = indexed.outputs["evaluated"]
             verdict = task(evaluate, plan=plan, data=data, evaluated=evaluated).outputs["verdict"]
             passed = task(gate, plan=plan, verdict=verdict)
 

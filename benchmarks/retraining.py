@@ -32,7 +32,8 @@ COLD_STEPS = {
     "ingest": ("plan", "data", "profile"),
     "fit_features": ("plan", "data", "features"),
     "train": ("plan", "data", "features", "model"),
-    "build_index": ("plan", "data", "model", "evaluated"),
+    "train_ranker": ("plan", "data", "model", "terms"),
+    "build_index": ("plan", "data", "model", "terms", "evaluated"),
     "evaluate": ("plan", "data", "evaluated", "verdict", "summary", "report"),
 }
 

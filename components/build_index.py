@@ -5,9 +5,13 @@ from components import step
 
 @step
 def build_index(
-    plan: Input[Artifact], data: Input[Dataset], model: Input[Model], evaluated: Output[Model]
+    plan: Input[Artifact],
+    data: Input[Dataset],
+    model: Input[Model],
+    terms: Input[Model],
+    evaluated: Output[Model],
 ) -> None:
-    """Fit the trend and repeat terms, and build the FAISS index."""
+    """Build the FAISS index, and the other candidate sources' tables."""
     from pathlib import Path
 
     from towerline.steps.build_index import build_index
@@ -16,5 +20,6 @@ def build_index(
         plan=Path(plan.path),
         data=Path(data.path),
         model=Path(model.path),
+        terms=Path(terms.path),
         evaluated=Path(evaluated.path),
     )

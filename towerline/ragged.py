@@ -32,6 +32,13 @@ def bounds(offsets: np.ndarray, rows: ArrayLike) -> tuple[np.ndarray, np.ndarray
     return offsets[np.maximum(rows, 0)], offsets[rows + 1]
 
 
+def changes(values: np.ndarray) -> np.ndarray:
+    """Whether each value is the first, or differs from the one before."""
+    differs = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=differs[1:])
+    return differs
+
+
 def save_arrays(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, array in arrays.items():

@@ -41,10 +41,8 @@ def _run_steps(root: Path, shop: Example, export: Path) -> None:
     ):
         for name in _STEPS:
             step = getattr(import_module(f"towerline.steps.{name}"), name)
-            required = [
-                p for p in inspect.signature(step).parameters.values() if p.default is p.empty
-            ]
-            paths = {p.name: Path(artifacts, p.name) for p in required}
+            parameters = inspect.signature(step).parameters.values()
+            paths = {p.name: Path(artifacts, p.name) for p in parameters if p.default in (p.empty, None)}
             if step(**paths | (given if name == "ingest" else {})) is False:
                 return
 

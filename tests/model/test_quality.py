@@ -10,8 +10,8 @@ from tests.planted import DAY
 from towerline import Recommender, Retriever
 from towerline.evaluation import evaluate
 from towerline.features import Histories, Queries
+from towerline.ranking.first_stage import Terms
 from towerline.ranking.fitting import refreshed_terms
-from towerline.ranking.ranker import Terms
 
 
 def evaluated(schema, events, users=None, items=None, **changes):

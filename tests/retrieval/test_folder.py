@@ -17,7 +17,7 @@ from tests.retrieval.shop import (
 from towerline import Retriever, TowerlineError
 from towerline.data import ITEM, TEST, USER
 from towerline.evaluation import evaluate
-from towerline.ranking.ranker import Terms
+from towerline.ranking.first_stage import Terms
 from towerline.retrieval import Query
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from tests.retrieval.shop import event_table
 from towerline import Retriever, Schema, Settings, TowerlineError, ingest
-from towerline.ranking.ranker import Terms
+from towerline.ranking.first_stage import Terms
 from towerline.retrieval import Query
 
 

@@ -21,7 +21,7 @@ from tests.retrieval.shop import (
 )
 from towerline import Retriever, TowerlineError, ingest
 from towerline.evaluation import evaluate
-from towerline.ranking.ranker import Terms
+from towerline.ranking.first_stage import Terms
 from towerline.retrieval import Event, Query
 
 NEW_ITEMS = item_table()[20:22].assign(item=["new spade", "new flute"])

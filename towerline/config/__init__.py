@@ -12,7 +12,7 @@ from towerline.config.inputs import InputSettings, relative_to
 from towerline.config.model import FeatureSettings, ModelSettings, TrainingSettings
 from towerline.config.platform import PlatformSettings
 from towerline.config.retraining import RetrainingSettings
-from towerline.config.retrieval import BulkSettings, IndexSettings
+from towerline.config.retrieval import BulkSettings, IndexSettings, RankingSettings
 from towerline.errors import TowerlineError
 from towerline.strict import StrictModel, read_document, read_yaml, without_passwords
 
@@ -32,6 +32,7 @@ class Settings(StrictModel):
     model: ModelSettings = ModelSettings()
     training: TrainingSettings = TrainingSettings()
     index: IndexSettings = IndexSettings()
+    ranking: RankingSettings = RankingSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     gate: GateSettings = GateSettings()
     retraining: RetrainingSettings = RetrainingSettings()

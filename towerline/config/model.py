@@ -30,7 +30,7 @@ class ModelSettings(StrictModel):
     dropout: float | None = Field(None, ge=0, lt=1)
     """The dropout rate. By default, more where items have few events each."""
     temperature: float | None = Field(None, ge=0.01, le=1)
-    """Where the learned softmax temperature starts. By default 0.07, or 0.1 on short histories."""
+    """Where the learned temperature starts. By default 0.07, or up to 0.1 on short histories."""
     history_length: int | None = Field(None, ge=2, le=1024)
     """How many of a user's latest events the query tower reads. By default it follows the data."""
     attention_layers: int | None = Field(None, ge=1, le=8)

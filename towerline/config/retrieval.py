@@ -1,4 +1,4 @@
-"""Settings of the index and of bulk lists."""
+"""Settings of the index, the second stage and bulk lists."""
 
 from typing import Literal
 
@@ -14,6 +14,11 @@ class IndexSettings(StrictModel):
     """The length of the lists on which the index is tuned and its recall is measured."""
     exact_below: int = Field(default=50_000, ge=0)
     """Catalogues with fewer items than this are searched exactly, without tuning."""
+
+
+class RankingSettings(StrictModel):
+    enabled: bool = True
+    """Whether boosted trees may order several sources' candidates. False gives one stage."""
 
 
 class BulkSettings(StrictModel):

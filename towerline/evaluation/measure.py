@@ -13,7 +13,7 @@ from towerline.data import ITEM, TIME, EventLog
 from towerline.errors import TowerlineError
 from towerline.evaluation.baselines import baseline_lists, count_covisits
 from towerline.evaluation.examples import ItemNames, item_examples, user_examples
-from towerline.evaluation.holdout import PAST, ROW, Holdout
+from towerline.evaluation.holdout import PAST, ROW, Holdout, sample
 from towerline.evaluation.intervals import difference, estimate
 from towerline.evaluation.lift import personal_lifts
 from towerline.evaluation.results import (
@@ -26,8 +26,10 @@ from towerline.evaluation.results import (
     ContextMetrics,
     Evaluation,
     Metrics,
+    Stages,
 )
 from towerline.evaluation.slices import exposure, slice_metrics
+from towerline.evaluation.stages import main_signals, source_recalls
 from towerline.features import Histories
 from towerline.features.surges import surging_items
 from towerline.metrics import coverage, ranking_metrics, without
@@ -39,6 +41,7 @@ logger = logging.getLogger(__name__)
 
 # Each event is a query that reads its user's whole history, so a heavy user gives only a few.
 _CONTEXT_EVENTS_A_USER = 50
+_USERS_FOR_SOURCES = 2_000
 
 
 def evaluate(
@@ -95,6 +98,8 @@ def evaluate(
 
     def compared(asked: Holdout, lists: dict[str, np.ndarray]) -> Comparison:
         whole = _compare(asked.question, asked.relevant, lists, ks, found["items"])
+        stages = _stages(_Queries(asked, log), retriever, lists[MODEL], ks, found["items"])
+        whole = whole.model_copy(update={"stages": stages})
         if not surging.any():
             return whole
         steady = _compare(
@@ -146,17 +151,51 @@ class _Queries:
         holdout = self.holdout
         rows = np.arange(len(holdout.user_ids)) if rows is None else rows
         features = None if self._features is None else self._features.iloc[rows]
-        fresh = holdout.fresh.take(rows)
-        codes = retriever.item_ids.get_indexer(holdout.item_ids)[fresh.items].astype(np.int32)
         ranking = retriever.rank(
             holdout.user_ids[rows],
             k,
             context=context,
             features=features,
-            fresh=replace(fresh, items=codes).where(codes >= 0),
+            fresh=self._fresh(retriever, rows),
             only=self._only,
         )
         return np.append(holdout.item_ids.get_indexer(retriever.item_ids), -1)[ranking.items]
+
+    def proposals(self, retriever: Retriever, rows: np.ndarray) -> dict[str, csr_array]:
+        """[rows, items] for each candidate source."""
+        holdout = self.holdout
+        proposed = retriever.proposals(holdout.user_ids[rows], self._fresh(retriever, rows))
+        codes, matrices = holdout.item_ids.get_indexer(retriever.item_ids), {}
+        for name, each in proposed.items():
+            known = codes[each.items] >= 0
+            entries = np.ones(known.sum()), (each.rows[known], codes[each.items[known]])
+            matrices[name] = csr_array(entries, (len(rows), len(holdout.item_ids)))
+        return matrices
+
+    def _fresh(self, retriever: Retriever, rows: np.ndarray) -> Histories:
+        fresh = self.holdout.fresh.take(rows)
+        codes = retriever.item_ids.get_indexer(self.holdout.item_ids)[fresh.items].astype(np.int32)
+        return replace(fresh, items=codes).where(codes >= 0)
+
+
+def _stages(
+    queries: _Queries, retriever: Retriever, final: np.ndarray, ks: list[int], n_items: int
+) -> Stages | None:
+    holdout, terms = queries.holdout, retriever.terms
+    if holdout.question not in terms.checks:
+        return None
+    if holdout.question not in terms.trees:
+        return Stages(check=terms.checks[holdout.question])
+    lists = {MODEL: final, "first": queries.lists(retriever.first_stage(), ks[-1])}
+    compared = _compare(holdout.question, holdout.relevant, lists, ks, n_items)
+    rows = sample(np.arange(len(final)), _USERS_FOR_SOURCES, seed=0)
+    return Stages(
+        check=terms.checks[holdout.question],
+        first=compared.baselines["first"],
+        gain=compared.differences["first"],
+        sources=source_recalls(queries.proposals(retriever, rows), holdout.relevant[rows]),
+        signals=main_signals(terms.trees[holdout.question]),
+    )
 
 
 def _without(

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from towerline.questions import NEXT_VISIT, Question
+from towerline.ranking.check import RankerCheck
 
 HEADLINE_K = 10
 HEADLINE = f"ndcg@{HEADLINE_K}"
@@ -101,6 +102,26 @@ class ItemExample(Result):
     neighbours: list[Item]
 
 
+class SourceRecall(Result):
+    candidates: float
+    """How many it proposes for a user, on average."""
+    recall: float
+    alone: float
+    """The part of that recall which no other source has."""
+
+
+class Stages(Result):
+    """What the second stage adds. Where it is not used, there is only its check."""
+
+    check: RankerCheck
+    first: Metrics = {}
+    """Of the first stage's lists."""
+    gain: Difference | None = None
+    sources: dict[str, SourceRecall] = {}
+    signals: dict[str, float] = {}
+    """The most important ones, with their share."""
+
+
 class Comparison(Result):
     """A model, its baselines and the live model, evaluated on one task and the same users."""
 
@@ -114,6 +135,7 @@ class Comparison(Result):
     """By system, then by metric."""
     differences: dict[str, Difference] = {}
     """By baseline, and for the live model."""
+    stages: Stages | None = None
     steady: Comparison | None = None
     """Where a few items surged lately, as in a sale: the comparison on all other items."""
 

@@ -1,6 +1,7 @@
 """Held-out events of a sample of users, as queries with their relevant items."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -45,6 +46,8 @@ class ValidationSet:
     exclude_seen: bool
     surging: np.ndarray
     """bool[items]: those that spike in the slice. They are neither positives nor negatives."""
+    users: np.ndarray
+    """Each query's row in `past`."""
 
     @classmethod
     def of(
@@ -57,6 +60,29 @@ class ValidationSet:
         max_users: int,
         seed: int,
         of_slice: int = VALIDATION,
+    ) -> ValidationSet:
+        held_out = HeldOutSlice.of(log, fitted_users, item_ids, user_features, of_slice)
+        return held_out.ask(question, max_users, seed)
+
+
+@dataclass(frozen=True)
+class HeldOutSlice:
+    """All users' events before a slice and in it."""
+
+    log: EventLog
+    user_features: FeatureRows
+    past: Histories
+    later: Histories
+    surging: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        log: EventLog,
+        fitted_users: pd.Index,
+        item_ids: pd.Index,
+        user_features: FeatureRows,
+        of_slice: int,
     ) -> Self:
         """In the codes of a model that was fitted with these users and items."""
         # A slice that is newer than the model has sessions that it never saw.
@@ -65,12 +91,30 @@ class ValidationSet:
             Histories.from_log(log, user_ids, item_ids, slices)
             for slices in (range(of_slice), [of_slice])
         )
-        n_items, exclude_seen = len(item_ids), log.seen == "exclude"
+        surging = np.zeros(len(item_ids), bool)
+        if log.split.method == "time" and (span := prediction_horizon(log)):
+            surging = surging_items(past, later, len(item_ids), span)
+        return cls(log, user_features, past, later, surging)
+
+    def windows(self, question: Question, count: int) -> Iterator[Self]:
+        """This slice and, with a split by time, parts of it that give other queries."""
+        yield (window := self)
+        if self.log.split.method != "time" or not len(self.later.items):
+            return
+        for cut in np.unique(np.quantile(self.later.times, np.arange(1, count) / count)):
+            if question == NEXT_EVENT:
+                window = replace(window, later=window.later.where(~window.later.at_last_time()))
+            else:
+                before = self.later.times < cut
+                past = self.past.followed_by(self.later.where(before))
+                window = replace(self, past=past, later=self.later.where(~before))
+            yield window
+
+    def ask(self, question: Question, max_users: int, seed: int) -> ValidationSet:
+        log, past, later = self.log, self.past, self.later
+        n_items, exclude_seen = len(self.surging), log.seen == "exclude"
         # An item with neither events nor features cannot be predicted.
         known = (past.item_counts(n_items) > 0) | bool(log.schema.item_features)
-        surging = np.zeros(n_items, bool)
-        if log.split.method == "time" and (span := prediction_horizon(log)):
-            surging = surging_items(past, later, n_items, span)
         if question == NEXT_EVENT:
             askable = later.where(~later.at_last_time()).lengths > 0
         else:
@@ -82,10 +126,11 @@ class ValidationSet:
             last, gap = later.at_last_time(), median_gap(past, log.schema.clock)
             histories = histories.continued(later.where(~last & known[later.items]), past.now, gap)
             later = later.where(last & (histories.lengths > 0)[later.rows])
-        relevant = later.where((known & ~surging)[later.items]).matrix(n_items)
+        relevant = later.where((known & ~self.surging)[later.items]).matrix(n_items)
         if exclude_seen:
             relevant = relevant - relevant.multiply(histories.matrix(n_items) > 0)
         rows = np.flatnonzero(np.diff(relevant.indptr))
-        users = np.where(users < len(fitted_users), users, -1)[rows]
-        queries = Queries(users, user_features.take(users), histories.take(rows))
-        return cls(past, queries, relevant[rows].sorted_indices(), exclude_seen, surging)
+        codes = np.where(users < len(self.user_features), users, -1)[rows]
+        queries = Queries(codes, self.user_features.take(codes), histories.take(rows))
+        relevant = relevant[rows].sorted_indices()
+        return ValidationSet(past, queries, relevant, exclude_seen, self.surging, users[rows])

@@ -31,8 +31,9 @@ class ItemSets:
 
     @staticmethod
     def of_lists(items: np.ndarray) -> ItemSets:
-        """The rows of `items[n, m]`."""
-        return ItemSets(np.arange(len(items) + 1) * items.shape[1], np.sort(items).ravel())
+        """The rows of `items[n, m]`, less any -1."""
+        items = np.sort(items)
+        return ItemSets(ragged.offsets_of((items >= 0).sum(axis=1)), items[items >= 0])
 
     @staticmethod
     def of_pairs(pairs: np.ndarray, count: int) -> ItemSets:

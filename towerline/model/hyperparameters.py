@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -17,17 +18,22 @@ from towerline.schema import Schema
 USER_ID_EVENTS = 50
 HORIZON_SPANS = 4
 SET_LENGTH = 1024
-# Fewer items do not fill 128 dimensions, and more would double the memory of the largest jobs.
-WIDE_CATALOGUES = range(8_000, 300_000)
-DEEP_EVENTS = 500_000
+# Each rule is a curve through these points, on a logarithmic scale, and flat beyond them.
+# Few items do not fill 128 dimensions, and with very many the tables would double a job's memory.
+DIM_BY_ITEMS = {4_000: 64, 12_000: 128, 200_000: 128, 600_000: 64}
+NEGATIVES_BY_ITEMS = {4_000: 512, 12_000: 1024}
+LENGTH_BY_HISTORY = {16: 32, 64: 64, 320: 128}
+# The fewer events an item has, the sooner a model overfits.
+DROPOUT_BY_DENSITY = {10: 0.4, 250: 0.05}
+LAYERS_BY_DENSITY = {80: 1, 250: 2}
+# Once the model overfits, the training loss drives the temperature down. That happens soonest on
+# short sequences and on sets, so there it starts higher or is learned more slowly.
+TEMPERATURE_BY_HISTORY = {16: 0.1, 48: 0.07}
+TEMPERATURE_PACE_BY_HISTORY = {16: 0.01, 48: 0.1}
 FEWEST_STEPS, MOST_EVENTS = 200, 50_000_000
 # Under a time budget for fewer epochs than this, a smaller model that trains for more does better.
 FEWEST_EPOCHS = 3
 HIDDEN_DIMS = (128,)
-# Learning-rate multipliers for the temperature. Once the model overfits, the training loss drives
-# the temperature down, and that happens soonest on sets and short sequences.
-TEMPERATURE_PACE, SLOW_TEMPERATURE_PACE = 0.1, 0.01
-TEMPERATURE, TEMPERATURE_OF_SHORT_SEQUENCES = 0.07, 0.1
 EVENTS_A_SECOND_ON_CPU, EVENTS_A_SECOND_ON_GPU = 60_000, 500_000
 
 
@@ -100,19 +106,18 @@ def choose_hyperparameters(
     data = replace(data, lengths=data.lengths.clip(0, limit))
     affordable = _events_within(training.time_budget)
     short_of_time = data.events * FEWEST_EPOCHS > affordable
-    long_histories = data.typical_history > 32
-    wide = data.items in WIDE_CATALOGUES and not short_of_time
-    deep = long_histories and data.events >= DEEP_EVENTS and not short_of_time
-    # The fewer events an item has, the sooner its embedding overfits.
-    density = math.log(data.events / data.items)
-    dropout = float(np.interp(density, np.log([10, 250]), [0.4, 0.05]))
-    dropout *= 1 if ordered else 0.5
+    # Short of time, every size is that of the smallest log.
+    items, history = (1, 1) if short_of_time else (data.items, data.typical_history)
+    density = data.events / data.items
+    dropout = _on_curve(DROPOUT_BY_DENSITY, density) * (1 if ordered else 0.5)
     architecture = Architecture(
-        dim=model.embedding_dim or (128 if wide else 64),
+        dim=model.embedding_dim or _multiple(16, _on_curve(DIM_BY_ITEMS, items)),
         hidden_dims=HIDDEN_DIMS if model.hidden_dims is None else tuple(model.hidden_dims),
         dropout=round(dropout, 2) if model.dropout is None else model.dropout,
-        history_length=model.history_length or (64 if long_histories else 32),
-        attention_layers=model.attention_layers or (2 if deep else 1),
+        history_length=model.history_length
+        or _multiple(16, _on_curve(LENGTH_BY_HISTORY, history if ordered else 1)),
+        attention_layers=model.attention_layers
+        or round(_on_curve(LAYERS_BY_DENSITY, 1 if short_of_time else density)),
         ordered=ordered,
         use_ids=model.use_ids,
         use_user_ids=model.embeds_user_ids,
@@ -120,28 +125,50 @@ def choose_hyperparameters(
         user_id_events=USER_ID_EVENTS if model.use_history else 1,
     )
     batch_size = training.batch_size or _batch_size(data.events)
-    passes = min(max(1.8 * density, 4) * (1 if ordered else 2), 10)
+    passes = min(max(1.8 * math.log(density), 4) * (1 if ordered else 2), 10)
     enough = max(passes, min(FEWEST_STEPS * batch_size / data.events, 30))
     return Hyperparameters(
         architecture=architecture,
         epochs=training.epochs or round(min(enough, max(MOST_EVENTS / data.events, 2))),
         batch_size=batch_size,
         negative_count=training.negative_count
-        or (1024 if data.items >= WIDE_CATALOGUES.start and not short_of_time else 512),
+        or _multiple(64, _on_curve(NEGATIVES_BY_ITEMS, items)),
         horizon=HORIZON_SPANS * span if span else 0,
         temperature=model.temperature
-        or (TEMPERATURE_OF_SHORT_SEQUENCES if ordered and not long_histories else TEMPERATURE),
-        temperature_pace=TEMPERATURE_PACE if ordered and long_histories else SLOW_TEMPERATURE_PACE,
+        or round(
+            _on_curve(TEMPERATURE_BY_HISTORY, data.typical_history if ordered else math.inf), 3
+        ),
+        temperature_pace=_on_curve(
+            TEMPERATURE_PACE_BY_HISTORY, data.typical_history if ordered else 1
+        ),
         latest_events=max(data.length_within(affordable), architecture.history_length)
         if ordered and affordable < data.events
         else limit,
     )
 
 
+def _on_curve(points: Mapping[int, float], statistic: float) -> float:
+    return float(np.interp(math.log(statistic), np.log(list(points)), list(points.values())))
+
+
+def _multiple(step: int, value: float) -> int:
+    return step * round(value / step)
+
+
 def _batch_size(events: int) -> int:
     """Small batches learn more from an epoch, and large ones finish it sooner."""
     wanted = max(min(events / 100, 2048), events / 1000)
     return 2 ** int(np.clip(np.log2(wanted), 7, 14))
+
+
+def keeping_sizes(
+    chosen: Hyperparameters, earlier: Architecture, settings: Settings
+) -> Hyperparameters:
+    """For a warm start: the earlier embedding size stays until the data has moved well past it."""
+    shape = chosen.architecture
+    if settings.model.embedding_dim or abs(shape.dim - earlier.dim) > 16:
+        return chosen
+    return chosen.model_copy(update={"architecture": shape.model_copy(update={"dim": earlier.dim})})
 
 
 def _events_within(seconds: float | None) -> float:

@@ -1,11 +1,13 @@
 """The ranker's inputs that come from counting: items' trends, and users' repeats."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from towerline import ragged
+from towerline.errors import TowerlineError, hint
 from towerline.features import Histories
 from towerline.index.item_sets import ItemSets
 
@@ -37,8 +39,8 @@ class _Visits:
         pairs = histories.pairs
         order = np.argsort(pairs, kind="stable")
         pairs, times = pairs[order], histories.times[order]
-        new_pair = _changes(pairs)
-        new_visit = new_pair | _changes(times) | (not timed)
+        new_pair = ragged.changes(pairs)
+        new_visit = new_pair | ragged.changes(times) | (not timed)
         entry = (np.cumsum(new_pair) - 1)[new_visit]
         seen = ItemSets.of_pairs(pairs[new_pair], len(histories))
         return cls(seen, np.bincount(entry), entry, times[new_visit])
@@ -125,7 +127,7 @@ def _by_event(histories: Histories) -> Signals:
 def _by_occasion(histories: Histories, period: int) -> Signals:
     """Recency and frequency counted in occasions: the periods in which the user was active."""
     rows = histories.rows
-    begins = _changes(histories.times // period) | _changes(rows)
+    begins = ragged.changes(histories.times // period) | ragged.changes(rows)
     occasion = np.cumsum(begins)
     ago = occasion[histories.offsets[rows + 1] - 1] - occasion
     visits = _Visits.of(replace(histories, times=-ago), timed=True)
@@ -140,8 +142,6 @@ def _by_occasion(histories: Histories, period: int) -> Signals:
     }
 
 
-def _changes(values: np.ndarray) -> np.ndarray:
-    """Whether each value is the first, or differs from the one before."""
-    changes = np.ones(len(values), bool)
-    np.not_equal(values[1:], values[:-1], out=changes[1:])
-    return changes
+def require_signals(names: Iterable[str], signals: Signals) -> None:
+    for name in set(names) - signals.keys():
+        raise TowerlineError(f"terms: this model has no signal '{name}'; {hint(name, signals)}")

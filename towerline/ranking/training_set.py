@@ -12,7 +12,7 @@ from towerline.index.exact import search_exactly
 from towerline.index.item_sets import ItemSets
 from towerline.index.keys import items_of
 from towerline.metrics import ranking_metrics
-from towerline.ranking.ranker import LinearRanker, Terms
+from towerline.ranking.first_stage import LinearRanker, Terms
 from towerline.ranking.signals import repeat_signals
 from towerline.threads import in_chunks
 

@@ -10,12 +10,12 @@ from towerline.config import Settings
 from towerline.data import EventLog
 from towerline.data.columns import VECTOR, columns_of, typed_table
 from towerline.errors import TowerlineError
-from towerline.features import Histories
-from towerline.index.grid import Grid
+from towerline.features import FeatureRows, Histories
 from towerline.index.index import Index, IndexReport
 from towerline.index.item_sets import ItemSets
 from towerline.index.tuning import tuned_index
-from towerline.ranking.ranker import Terms, ranker_for
+from towerline.ranking.first_stage import Terms, ranker_for
+from towerline.ranking.pool import Tables
 from towerline.retrieval.catalogue import Catalogue, as_table
 from towerline.retrieval.folder import ModelManifest, ServedModel
 from towerline.retrieval.ids import codes_of, id_index
@@ -26,14 +26,17 @@ from towerline.runtime import RuntimeModel
 from towerline.schema import ITEM, USER, Schema
 
 
-def build(model: RuntimeModel, log: EventLog, settings: Settings, terms: Terms) -> ServedModel:
+def build(
+    model: RuntimeModel, log: EventLog, settings: Settings, terms: Terms, precompute: bool
+) -> ServedModel:
+    if not settings.ranking.enabled:
+        terms = terms.model_copy(update={"trees": {}, "checks": {}})
     catalogue = _catalogue(model, log)
     users, has_features = _users(model, log, catalogue.ids)
     vectors = np.concatenate([model.towers.item_vectors, _new_vectors(model, catalogue.added)])
     ranker = ranker_for(model, terms, users.histories, vectors)
-    trend = ranker.item_bias
-    grid = Grid.spanning(terms.towers, max(np.abs(trend).max(), abs(ranker.new_item_bias)))
-    vectors = grid.items(vectors, trend)
+    grid = ranker.grid
+    vectors = grid.items(vectors, ranker.item_bias)
 
     codes = np.arange(len(users.ids))
     encoder = QueryEncoder(model, users, catalogue.added, ranker, grid, vectors)
@@ -53,7 +56,8 @@ def build(model: RuntimeModel, log: EventLog, settings: Settings, terms: Terms) 
         fingerprints=frozenset(filter(None, fingerprints)),
     )
     index, report = _index(vectors, queries, catalogue, manifest)
-    return ServedModel(manifest, model, users, queries, catalogue, index, report, ranker)
+    served = ServedModel(manifest, model, users, queries, catalogue, index, report, ranker)
+    return _with_second_stage(served, precompute)
 
 
 def with_items(served: ServedModel, items: pd.DataFrame) -> ServedModel:
@@ -77,7 +81,7 @@ def with_items(served: ServedModel, items: pd.DataFrame) -> ServedModel:
     vectors = np.concatenate([served.index.vectors, new])
     index, report = _index(vectors, served.stored_queries, catalogue, manifest)
     ranker = served.ranker.with_new_items(len(added))
-    return replace(
+    served = replace(
         served,
         manifest=manifest,
         catalogue=catalogue,
@@ -85,6 +89,21 @@ def with_items(served: ServedModel, items: pd.DataFrame) -> ServedModel:
         index_report=report,
         ranker=ranker,
     )
+    return _with_second_stage(served, precompute=True)
+
+
+def _with_second_stage(served: ServedModel, precompute: bool) -> ServedModel:
+    if not served.ranker.terms.trees:
+        return served
+    features = served.model.features.items
+    if (added := served.encoder.added_item_features) is not None:
+        features = FeatureRows.concat([features, added])
+    ordered = served.manifest.columns.clock != "none"
+    tables = Tables.count(served.users.histories, features, served.ranker.popularity, ordered)
+    served = replace(served, tables=tables, stored_heads=None)
+    if precompute and served.heads:
+        return replace(served, stored_heads=served.heads.precomputed(served.stored_queries))
+    return served
 
 
 def _catalogue(model: RuntimeModel, log: EventLog) -> Catalogue:
@@ -131,9 +150,8 @@ def _as_the_model_reads(
 def _index(
     vectors: np.ndarray, queries: EncodedQueries, catalogue: Catalogue, manifest: ModelManifest
 ) -> tuple[Index, IndexReport]:
-    allowed = catalogue.listable if manifest.outside_catalogue else None
     return tuned_index(
-        vectors, queries.vectors, queries.seen, manifest.tuning, manifest.seed, allowed
+        vectors, queries.vectors, queries.seen, manifest.tuning, manifest.seed, catalogue.mask
     )
 
 

@@ -34,6 +34,11 @@ class Catalogue:
     def ids(self) -> pd.Index:
         return id_index(self.columns[ITEM])
 
+    @cached_property
+    def mask(self) -> np.ndarray | None:
+        """`listable`, or None where every item is."""
+        return None if self.listable.all() else self.listable
+
     def save(self, folder: Path) -> None:
         ragged.save_arrays(folder, {"in_catalogue": self.listable})
         pq.write_table(self.columns, folder / "columns.parquet")

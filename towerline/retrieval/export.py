@@ -19,7 +19,10 @@ from towerline.retrieval.retriever import Retriever
 from towerline.schema import ITEM
 
 FORMAT = 1
-CAVEAT = "The repeat term, dislikes and the exclusion of seen items do not travel with the vectors."
+CAVEAT = (
+    "The second stage (its other candidate sources and its trees), the repeat term, dislikes and "
+    "the exclusion of seen items do not travel with the vectors."
+)
 _ROWS_PER_BLOCK = 50_000
 
 

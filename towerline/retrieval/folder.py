@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -12,19 +13,32 @@ from towerline.errors import TowerlineError
 from towerline.formats import read_record, reporting_damage, write_record
 from towerline.index.grid import Grid
 from towerline.index.index import Index, IndexReport
-from towerline.ranking.ranker import LinearRanker
+from towerline.ranking.first_stage import LinearRanker
+from towerline.ranking.pool import Sources, Tables
 from towerline.retrieval.catalogue import Catalogue
-from towerline.retrieval.query_encoder import EncodedQueries
+from towerline.retrieval.heads import Heads, StoredHeads
+from towerline.retrieval.query_encoder import EncodedQueries, QueryEncoder
 from towerline.retrieval.rules import Seen
 from towerline.retrieval.user_store import UserStore
 from towerline.runtime import RuntimeModel
 from towerline.schema import Schema
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "retriever.json"
 _UNFINISHED = "unfinished"  # Lets a retry replace what a failed save left.
 # The first is removed first, by which a reader notices that the folder is being replaced.
-_FOLDERS = "recommender", "users", "items", "index", "own_items", "dislikes", "histories", "scoring"
+_FOLDERS = (
+    "recommender",
+    "users",
+    "items",
+    "index",
+    "own_items",
+    "dislikes",
+    "histories",
+    "scoring",
+    "tables",
+    "heads",
+)
 
 
 class ModelManifest(BaseModel, frozen=True):
@@ -51,6 +65,26 @@ class ServedModel:
     index: Index
     index_report: IndexReport
     ranker: LinearRanker
+    tables: Tables | None = None
+    """This and `stored_heads` exist where the terms have trees."""
+    stored_heads: StoredHeads | None = None
+
+    @cached_property
+    def encoder(self) -> QueryEncoder:
+        parts = self.model, self.users, self.catalogue.added, self.ranker
+        return QueryEncoder(*parts, self.manifest.grid, self.index.vectors)
+
+    @cached_property
+    def heads(self) -> Heads | None:
+        """The second stage."""
+        if self.tables is None:
+            return None
+        index, repeats = self.index, self.manifest.seen == "allow"
+        sources = Sources(
+            self.ranker, self.tables, index.vectors, index.search, self.catalogue.mask, repeats
+        )
+        stored = self.stored_heads or StoredHeads.none(len(self.users.ids))
+        return Heads(sources, self.encoder, stored)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -71,7 +105,9 @@ class ServedModel:
                 Catalogue.load(folder / "items", all_listable=not manifest.outside_catalogue),
                 Index.load(folder / "index", report),
                 report,
-                LinearRanker.load(folder / "scoring"),
+                ranker := LinearRanker.load(folder / "scoring"),
+                Tables.load(folder / "tables") if ranker.terms.trees else None,
+                StoredHeads.load(folder / "heads") if ranker.terms.trees else None,
             )
         served.model.require_unchanged()
         return served
@@ -93,6 +129,9 @@ class ServedModel:
         self.index.save(folder / "index")
         (folder / "index/report.json").write_text(self.index_report.model_dump_json(indent=2))
         self.ranker.save(folder / "scoring")
+        if self.heads:
+            self.heads.sources.tables.save(folder / "tables")
+            self.heads.stored.save(folder / "heads")
         # Written last, so that a folder with a manifest is whole.
         write_record(folder / MANIFEST, FORMAT, self.manifest.model_dump(mode="json"))
         (folder / _UNFINISHED).unlink()

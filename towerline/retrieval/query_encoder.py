@@ -1,4 +1,4 @@
-"""The second stage: from user states to query vectors, through the query tower."""
+"""From user states to query vectors, through the query tower."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from towerline import ragged
-from towerline.features import FeatureRows, Queries
+from towerline.features import FeatureRows, Histories, Queries
 from towerline.index.grid import Grid
 from towerline.ranking.candidates import SeenItems
-from towerline.ranking.ranker import LinearRanker
-from towerline.retrieval.user_state import UserStates, has_events
+from towerline.ranking.first_stage import LinearRanker
+from towerline.retrieval.user_state import UserStates
 from towerline.retrieval.user_store import UserStore
 from towerline.runtime import RuntimeModel
 
@@ -71,7 +71,7 @@ class QueryEncoder:
         self, states: UserStates, stored: EncodedQueries, one_by_one: bool
     ) -> EncodedQueries:
         """The tower runs only for queries that add something to what is `stored` for their user."""
-        rows = self._rows_with_news(states)
+        rows = self.rows_with_news(states)
         if not len(rows):
             return stored.take(states.codes)
         encoded = self.run_tower(states, rows, one_by_one)
@@ -88,31 +88,37 @@ class QueryEncoder:
         blocks = self._blocks(states.codes, rows)
         return EncodedQueries.concat([self._encode(states, block, one_by_one) for block in blocks])
 
-    def _rows_with_news(self, states: UserStates) -> np.ndarray:
+    def rows_with_news(self, states: UserStates) -> np.ndarray:
         news = np.zeros(len(states.codes), bool) | states.features.is_sent | states.context.is_sent
         if self.ranker.terms.cold_start != "towers" and news.any():
-            news &= has_events(self.users, states.codes)
+            news &= self.users.has_events(states.codes)
         if states.fresh is not None:
             news |= states.fresh.lengths > 0
         return np.flatnonzero(news)
 
+    def histories(self, states: UserStates, rows: np.ndarray, last: int | None = None) -> Histories:
+        """The stored events of these rows, or the `last` of them, followed by the fresh ones."""
+        histories = self.users.histories.take(states.codes[rows], last)
+        if states.fresh is None:
+            return histories
+        fresh = states.fresh if len(rows) == len(states.codes) else states.fresh.take(rows)
+        # Trends and gaps are as of the model's latest event, however old that is.
+        now, gap = self.ranker.now, self.ranker.terms.fresh_gap
+        if self.model.towers.info.clock == "order":
+            now, gap = 0, 1
+        return histories.continued(fresh, now, gap)
+
     def _encode(self, states: UserStates, rows: np.ndarray, one_by_one: bool) -> EncodedQueries:
         towers, codes, context = self.model.towers, states.codes[rows], states.context
-        histories, is_fresh = self.users.histories.take(codes), None
-        if states.fresh is not None:
-            fresh = states.fresh if len(rows) == len(states.codes) else states.fresh.take(rows)
-            # Trends and gaps are as of the model's latest event, however old that is.
-            now, gap = self.ranker.now, self.ranker.terms.fresh_gap
-            if towers.info.clock == "order":
-                now, gap = 0, 1
-            histories, is_fresh = histories.continued(fresh, now, gap), fresh.lengths > 0
+        histories = self.histories(states, rows)
+        is_fresh = None if states.fresh is None else states.fresh.lengths[rows] > 0
         queries = Queries(
             np.where(codes < len(self.model.features.users), codes, -1),
             self._user_features(states, rows),
             histories,
             None if context.rows is None else context.rows.take(context.place[rows]),
         )
-        vectors = towers.encode_users(queries, self._added_item_features, one_by_one=one_by_one)
+        vectors = towers.encode_users(queries, self.added_item_features, one_by_one=one_by_one)
         seen = self.ranker.seen_items(histories, vectors, self.indexed_vectors[:, :-1], is_fresh)
         return EncodedQueries(self.grid.queries(vectors), np.ones(len(rows), bool), seen)
 
@@ -137,7 +143,7 @@ class QueryEncoder:
         return FeatureRows.concat([features.users, encoded])
 
     @cached_property
-    def _added_item_features(self) -> FeatureRows | None:
+    def added_item_features(self) -> FeatureRows | None:
         if not len(self.added_items):
             return None
         return self.model.features.encoders["item"].transform(self.added_items.to_pandas())

@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, overload
@@ -14,7 +15,8 @@ from towerline.data import EventLog
 from towerline.errors import TowerlineError
 from towerline.features import Histories
 from towerline.index.index import IndexReport
-from towerline.ranking.ranker import LinearRanker, Terms
+from towerline.index.item_sets import ItemSets
+from towerline.ranking.first_stage import LinearRanker, Terms
 from towerline.retrieval.folder import MANIFEST, ServedModel
 from towerline.retrieval.funnel import Funnel
 from towerline.retrieval.ids import requested_codes
@@ -51,14 +53,18 @@ class Retriever:
         settings: Settings | None = None,
         *,
         terms: Terms | None = None,
+        precompute: bool = True,
     ) -> Retriever:
-        """Serve all events of `log`. By default the score's terms are fitted on its validation."""
+        """Serve all events of `log`. By default both stages are fitted on its validation events.
+
+        Without `precompute`, known users' lists are the same, and take longer when asked for.
+        """
         from towerline.ranking.fitting import fit_terms
         from towerline.retrieval.building import build
 
-        model = recommender.to_runtime()
-        terms = terms or fit_terms(model, log)
-        return cls(build(model, log, settings or recommender.settings, terms))
+        model, settings = recommender.to_runtime(), settings or recommender.settings
+        terms = terms or fit_terms(model, log, settings)
+        return cls(build(model, log, settings, terms, precompute))
 
     @classmethod
     def load(cls, folder: Path | str) -> Retriever:
@@ -138,6 +144,18 @@ class Retriever:
         """
         states = self._states.of_frames(list(users), features, context, fresh)
         return self._funnel.recommend(states, self._clipped(k), only, one_by_one=False).padded(k)
+
+    def proposals(
+        self, users: Iterable[str | int], fresh: Histories | None = None
+    ) -> dict[str, ItemSets]:
+        """The item codes that each candidate source proposes. Empty for a model of one stage."""
+        return self._funnel.proposals(self._states.of_frames(list(users), None, None, fresh))
+
+    def first_stage(self) -> Retriever:
+        """The same model without its second stage."""
+        terms = self.terms.model_copy(update={"trees": {}})
+        ranker = replace(self.ranker, terms=terms)
+        return Retriever(replace(self._served, ranker=ranker, tables=None, stored_heads=None))
 
     def neighbours(self, items: Any, k: int, only: Filter = _EVERYTHING) -> Ranking:
         """`similar`, by item codes."""

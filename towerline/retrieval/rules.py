@@ -40,15 +40,16 @@ class Eligibility:
     allowed: np.ndarray | None
     """bool[items] for all queries, or None where every item qualifies."""
     allows_seen: bool
-    disliked: ItemSets
+    excluded: ItemSets
+    """Each query's dislikes, and any items that its list has already."""
 
     def admits(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """For each (row, item), whether it is allowed and not disliked."""
-        kept = self.disliked.find(rows, items) < 0
+        """For each (row, item), whether it is allowed and not excluded."""
+        kept = self.excluded.find(rows, items) < 0
         return kept if self.allowed is None else kept & self.allowed[items]
 
     def take(self, rows: np.ndarray) -> Self:
-        return replace(self, disliked=self.disliked.take(rows))
+        return replace(self, excluded=self.excluded.take(rows))
 
 
 class Rules:
@@ -56,7 +57,7 @@ class Rules:
 
     def __init__(self, catalogue: Catalogue, schema: Schema, seen: Seen) -> None:
         self._ids, self._seen = catalogue.ids, seen
-        self._listable = None if catalogue.listable.all() else catalogue.listable
+        self._listable = catalogue.mask
         # A server is asked the same few conditions again and again.
         self._matches: Callable[[str], np.ndarray] = functools.lru_cache(maxsize=64)(
             functools.partial(_matching_items, catalogue, schema)

@@ -1,4 +1,4 @@
-"""The third stage: candidate sources. No two of them propose the same item for one query."""
+"""The first stage's candidate sources. No two of them propose the same item for one query."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +10,7 @@ from towerline.index.exact import inner_products
 from towerline.index.index import Index
 from towerline.index.keys import items_of, keys_of
 from towerline.ranking.candidates import Candidates
-from towerline.ranking.ranker import LinearRanker
+from towerline.ranking.first_stage import LinearRanker
 from towerline.retrieval.query_encoder import EncodedQueries
 from towerline.retrieval.rules import Eligibility
 
@@ -30,7 +30,7 @@ class NearestItems:
         rows = np.flatnonzero(queries.personal)
         if not len(rows):
             return None
-        vectors, excluded = queries.vectors, queries.seen.union(eligible.disliked)
+        vectors, excluded = queries.vectors, queries.seen.union(eligible.excluded)
         if len(rows) < len(vectors):
             vectors, excluded = vectors[rows], excluded.take(rows)
         return Candidates.from_keys(rows, self.index.search(vectors, k, excluded, eligible.allowed))
@@ -64,7 +64,7 @@ class PopularItems:
         keys = self._by_popularity
         if eligible.allowed is not None:
             keys = keys[eligible.allowed[items_of(keys)]]
-        head = keys[: k + eligible.disliked.lengths[rows].max()]
+        head = keys[: k + eligible.excluded.lengths[rows].max()]
         found = Candidates.from_keys(rows, np.broadcast_to(head, (len(rows), len(head))))
         kept = eligible.admits(found.rows, found.items)
         return Candidates(found.rows[kept], found.items[kept], found.scores[kept])

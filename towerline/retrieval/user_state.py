@@ -1,4 +1,4 @@
-"""The first stage: what is known of each query's user, from the store and from the request."""
+"""What is known of each query's user, from the store and from the request."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from towerline import ragged
 from towerline.data.columns import CATEGORIES, NUMBER, columns_of, typed_table
 from towerline.errors import TowerlineError, hint
 from towerline.features import FeatureRows, Histories
@@ -137,11 +136,6 @@ class StateReader:
 
         encoders = self._model.features.encoders
         return {table: RowEncoder(encoders[table]) for table in ("user", "context")}
-
-
-def has_events(users: UserStore, codes: np.ndarray) -> np.ndarray:
-    starts, stops = ragged.bounds(users.histories.offsets, codes)
-    return stops > starts
 
 
 def has_values(frame: pd.DataFrame, columns: Mapping[str, str]) -> np.ndarray:

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from towerline import ragged
 from towerline.features import Histories
 from towerline.index.item_sets import ItemSets
 from towerline.retrieval.catalogue import read_table
@@ -24,6 +26,10 @@ class UserStore:
     dislikes: ItemSets
     added: pa.Table
     """The feature columns of the users who came later."""
+
+    def has_events(self, codes: np.ndarray) -> np.ndarray:
+        starts, stops = ragged.bounds(self.histories.offsets, codes)
+        return stops > starts
 
     def save(self, model_folder: Path) -> None:
         (users := model_folder / "users").mkdir(exist_ok=True)

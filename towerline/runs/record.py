@@ -9,7 +9,7 @@ from towerline.errors import TowerlineError
 from towerline.evaluation.results import HEADLINE, Evaluation
 from towerline.evaluation.verdict import Verdict
 
-FORMAT = 2
+FORMAT = 3
 
 Outcome = Literal["running", "promoted", "published", "refused", "skipped", "failed"]
 

@@ -9,6 +9,7 @@ TITLES = {
     "ingest": "Ingest",
     "fit_features": "Fit features",
     "train": "Train",
+    "train_ranker": "Train ranker",
     "build_index": "Build index",
     "evaluate": "Evaluate",
     "gate": "Gate",

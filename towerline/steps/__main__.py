@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import inspect
+from typing import get_args
 
 from towerline.steps import TITLES
 
@@ -17,7 +18,7 @@ def main() -> None:
         for parameter in inspect.signature(function).parameters.values():
             command.add_argument(
                 f"--{parameter.name.replace('_', '-')}",
-                type=parameter.annotation,
+                type=next(iter(get_args(parameter.annotation)), parameter.annotation),
                 default=parameter.default,
                 required=parameter.default is parameter.empty,
             )

@@ -12,7 +12,12 @@ from towerline.features import Histories
 from towerline.features.batching.batches import BatchLayout, TrainingBatches
 from towerline.features.validation import ValidationSet, prediction_horizon
 from towerline.model import devices, weights
-from towerline.model.hyperparameters import Hyperparameters, Statistics, choose_hyperparameters
+from towerline.model.hyperparameters import (
+    Hyperparameters,
+    Statistics,
+    choose_hyperparameters,
+    keeping_sizes,
+)
 from towerline.model.training.checkpoint import Checkpoint
 from towerline.model.training.loop import Job, Trainer
 from towerline.model.two_towers import TwoTowerModel
@@ -58,9 +63,13 @@ def train(
     # In a session the very next event is asked for, and not the visits of the coming days.
     lookahead = None if log.split.sessions else prediction_horizon(log)
     chosen = choose_hyperparameters(statistics, extractor.schema, settings, lookahead)
-    if start_from and not _can_warm_start(start_from.model, model, chosen):
-        logger.info("the earlier model has another schema or size; training from scratch")
-        start_from = None
+    if start_from:
+        kept = keeping_sizes(chosen, start_from.model.hyperparameters.architecture, settings)
+        if _can_warm_start(start_from.model, model, kept):
+            chosen = kept
+        else:
+            logger.info("the earlier model has another schema or size; training from scratch")
+            start_from = None
     _prepare(model, chosen, histories, start_from)
     validation = ValidationSet.of(
         log,

@@ -11,6 +11,7 @@ from towerline.evaluation.results import (
     Comparison,
     Difference,
     Evaluation,
+    Stages,
 )
 from towerline.questions import NEXT_EVENT
 from towerline.runs.record import RunRecord
@@ -75,6 +76,17 @@ def describe_other_question(other: Comparison) -> str:
     return (
         f"{counted(other.users, 'test user')}, {describe_question(other)}: NDCG@10 "
         f"{format_metric(other.metrics[HEADLINE])}, against {scores}."
+    )
+
+
+def describe_stages(stages: Stages) -> str:
+    text = f"{capitalised(stages.check.finding)}."
+    if not stages.gain:
+        return text
+    return (
+        f"{text} On the test events the towers alone have NDCG@10 "
+        f"{format_metric(stages.first[HEADLINE])}, and the trees add "
+        f"{format_difference(stages.gain)}."
     )
 
 

@@ -11,6 +11,7 @@ from towerline.runs.record import RunRecord
 from towerline.runs.report.formatting import (
     capitalised,
     describe_other_question,
+    describe_stages,
     format_difference,
     format_metric,
     main_metrics,
@@ -54,6 +55,8 @@ def markdown_summary(record: RunRecord) -> str:
         parts.append(scope(evaluation))
     if evaluation and evaluation.users:
         parts += [_metrics(evaluation), "### NDCG@10 by slice", _slices(evaluation)]
+    if evaluation and evaluation.stages:
+        parts.append(describe_stages(evaluation.stages))
     if evaluation and evaluation.other:
         parts.append(describe_other_question(evaluation.other))
     if evaluation and evaluation.context:
@@ -70,6 +73,8 @@ def logged_metrics(evaluation: Evaluation) -> dict[str, float]:
         logged[f"{HEADLINE}_over_{comparator}"] = difference.value
     for part in evaluation.slices:
         logged[f"{part.name.replace(' ', '_')}_{HEADLINE}"] = part.figures[MODEL][HEADLINE].value
+    if (stages := evaluation.stages) and stages.first:
+        logged[f"first_stage_{HEADLINE}"] = stages.first[HEADLINE]
     if other := evaluation.other:
         logged[f"{other.question.replace(' ', '_')}_{HEADLINE}"] = other.metrics[HEADLINE]
     if evaluation.context:

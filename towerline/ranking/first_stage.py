@@ -1,4 +1,4 @@
-"""A linear ranker: the towers' inner product, plus a trend term and a repeat term."""
+"""The first stage's ranker: the towers' inner product, plus a trend term and a repeat term."""
 
 import json
 from collections.abc import Iterable
@@ -10,13 +10,16 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import BaseModel
 
-from towerline.errors import TowerlineError, hint
 from towerline.features import Histories, Queries
 from towerline.index.exact import inner_products
+from towerline.index.grid import Grid
 from towerline.index.item_sets import ItemSets
 from towerline.index.keys import NOTHING, keys_of, merged
+from towerline.questions import NEXT_VISIT, Question
 from towerline.ranking.candidates import Candidates, SeenItems
-from towerline.ranking.signals import Signals, item_signals, repeat_signals
+from towerline.ranking.check import RankerCheck
+from towerline.ranking.signals import Signals, item_signals, repeat_signals, require_signals
+from towerline.ranking.trees import Trees
 from towerline.runtime import RuntimeModel
 
 MEAN_AFFINITY = "mean_affinity"
@@ -25,7 +28,7 @@ _NAMES_IN_FORMAT_1 = {"favour": MEAN_AFFINITY}
 
 
 class Terms(BaseModel, frozen=True):
-    """The ranker's weights, fitted on validation events."""
+    """All that is fitted on validation events: the first stage's weights, the second's trees."""
 
     towers: float = 1.0
     trend: dict[str, float] = {}
@@ -43,6 +46,11 @@ class Terms(BaseModel, frozen=True):
     Popularity drifts faster than towers are trained, so it gets a weight of its own."""
     origin: str = "towers"
     """`fitted`, or the simpler ranking that did better on validation events."""
+    trees: dict[Question, Trees] = {}
+    """For the questions whose check they passed."""
+    checks: dict[Question, RankerCheck] = {}
+    fresh_question: Question = NEXT_VISIT
+    """What a query with fresh events asks."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +122,10 @@ class LinearRanker:
     def new_item_bias(self) -> float:
         return float(self._trend()[-1])
 
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid.spanning(self.terms.towers, np.abs(self._trend()).max())
+
     @property
     def popularity(self) -> np.ndarray:
         """The scores of the fallback list, for users of whom nothing is known."""
@@ -139,7 +151,7 @@ class LinearRanker:
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         record = {"terms": self.terms.model_dump(), "now": self.now}
-        (folder / "terms.json").write_text(json.dumps(record, indent=2))
+        (folder / "terms.json").write_text(json.dumps(record))
         np.savez(folder / "signals.npz", allow_pickle=False, **self.signals)
 
     @classmethod
@@ -180,8 +192,7 @@ def popular_weights(span: int | None) -> dict[str, float]:
 
 
 def weigh(weights: dict[str, float], signals: Signals) -> np.ndarray:
-    for name in weights.keys() - signals.keys():
-        raise TowerlineError(f"terms: this model has no signal '{name}'; {hint(name, signals)}")
+    require_signals(weights, signals)
     total = np.zeros_like(next(iter(signals.values())))
     for name, values in signals.items():
         if name in weights:

@@ -1,0 +1,135 @@
+"""The trees' training data: held-out queries' candidates, from earlier events alone."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from towerline import ragged
+from towerline.features.validation import HeldOutSlice, ValidationSet
+from towerline.index.exact import search_exactly
+from towerline.index.item_sets import ItemSets
+from towerline.questions import NEXT_EVENT, Question
+from towerline.ranking.first_stage import Terms, ranker_for
+from towerline.ranking.pool import HISTORY, Pool, Sources, Tables
+from towerline.ranking.pool_signals import signals_of
+from towerline.ranking.signals import Signals
+from towerline.runtime import RuntimeModel
+from towerline.threads import chunks, map_in_threads
+
+MAX_QUERIES, FEW_QUERIES, MOST_WINDOWS = 12_000, 4_000, 3
+# Negatives past the top of the first stage's list are sampled, with the logQ correction.
+TOP_NEGATIVES, SAMPLED_SHARE = 10, 0.12
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Only queries with a positive among their candidates: no order matters for the others."""
+
+    offsets: np.ndarray  # [queries + 1]
+    users: np.ndarray  # [queries]
+    wanted: np.ndarray  # [queries], how many items, among the candidates or not
+    signals: Signals  # each [candidates]
+    labels: np.ndarray  # bool[candidates]
+    log_multiplicity: np.ndarray  # [candidates], the log of how many each stands for
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    @property
+    def rows(self) -> np.ndarray:
+        return ragged.row_of_each(self.offsets)
+
+    @classmethod
+    def concat(cls, parts: Sequence[Self]) -> Self:
+        def joined(name: str) -> np.ndarray:
+            return np.concatenate([getattr(part, name) for part in parts])
+
+        return cls(
+            ragged.offsets_of(np.concatenate([np.diff(part.offsets) for part in parts])),
+            joined("users"),
+            joined("wanted"),
+            {name: np.concatenate([p.signals[name] for p in parts]) for name in parts[0].signals},
+            joined("labels"),
+            joined("log_multiplicity"),
+        )
+
+    def where(self, kept: np.ndarray) -> Self:
+        """The candidates of a mask, less the queries that are left without a positive."""
+        rows = self.rows
+        asked = np.bincount(rows[kept & self.labels], minlength=len(self)) > 0
+        kept = np.flatnonzero(kept & asked[rows])
+        return type(self)(
+            ragged.offsets_of(np.bincount(rows[kept], minlength=len(self))[asked]),
+            self.users[asked],
+            self.wanted[asked],
+            {name: values.take(kept) for name, values in self.signals.items()},
+            self.labels[kept],
+            self.log_multiplicity[kept],
+        )
+
+    def sampled(self, rng: np.random.Generator) -> Self:
+        certain = self.labels | (self.signals["first stage: rank"] < TOP_NEGATIVES)
+        self.log_multiplicity[~certain] = -np.log(SAMPLED_SHARE)
+        return self.where(certain | (rng.random(len(certain)) < SAMPLED_SHARE))
+
+
+class Windows:
+    """Asks about one held-out slice, from several moments in it where its users are few."""
+
+    def __init__(self, model: RuntimeModel, terms: Terms, held_out: HeldOutSlice) -> None:
+        self._model, self._terms, self._held_out = model, terms, held_out
+        self._sources: dict[int, Sources] = {}
+
+    def examples(self, question: Question) -> Iterator[Examples]:
+        seed, count = self._model.settings.seed, 0
+        for window in self._held_out.windows(question, MOST_WINDOWS):
+            asked = window.ask(question, MAX_QUERIES - count, seed)
+            if len(asked.queries):
+                vectors = self._model.towers.encode_users(asked.queries)
+                of_rows = partial(_examples, self._sources_for(asked), asked, vectors, question)
+                yield from map_in_threads(of_rows, chunks(len(vectors)))
+            if (count := count + len(asked.queries)) >= FEW_QUERIES:
+                return
+
+    def _sources_for(self, asked: ValidationSet) -> Sources:
+        model, past, events = self._model, asked.past, len(asked.past.items)
+        if events not in self._sources:
+            ranker = ranker_for(model, self._terms, past, model.towers.item_vectors)
+            ordered = model.towers.info.clock != "none"
+            vectors = ranker.grid.items(model.towers.item_vectors, ranker.item_bias)
+            self._sources[events] = Sources(
+                ranker,
+                Tables.count(past, model.features.items, ranker.popularity, ordered),
+                vectors,
+                partial(search_exactly, vectors),
+                ~asked.surging if asked.surging.any() else None,
+                not asked.exclude_seen,
+            )
+        return self._sources[events]
+
+
+def _examples(
+    sources: Sources,
+    asked: ValidationSet,
+    vectors: np.ndarray,
+    question: Question,
+    rows: np.ndarray,
+) -> Examples:
+    first_stage, histories, vectors = sources.first_stage, asked.queries.histories, vectors[rows]
+    is_fresh = np.full(len(rows), question == NEXT_EVENT)
+    seen = first_stage.seen_items(
+        histories.take(rows), vectors, sources.item_vectors[:, :-1], is_fresh
+    )
+    pool = Pool(sources, first_stage.grid.queries(vectors), seen, histories.take(rows, HISTORY))
+    candidates, relevant = pool.candidates, asked.relevant[rows]
+    wanted = ItemSets(relevant.indptr, relevant.indices)
+    labels = wanted.find(candidates.rows, candidates.items) >= 0
+    signals, everything = signals_of(pool), np.ones(len(labels), bool)
+    nothing = np.zeros(len(labels), np.float32)
+    examples = Examples(
+        candidates.offsets, asked.users[rows], wanted.lengths, signals, labels, nothing
+    )
+    return examples.where(everything)

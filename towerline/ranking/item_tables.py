@@ -1,0 +1,85 @@
+"""Sparse, pruned item-to-item tables, and the sums of their rows over histories."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from towerline import ragged
+from towerline.index.item_sets import ItemSets
+
+
+@dataclass(frozen=True)
+class WeightedEvents:
+    """Events of a batch of queries, with one or more weights each."""
+
+    rows: np.ndarray  # [events], sorted
+    items: np.ndarray  # [events]
+    weights: np.ndarray  # [weightings, events]
+
+
+@dataclass(frozen=True)
+class Sums:
+    """A table's scores for a batch of queries."""
+
+    pairs: np.ndarray  # [entries], each row << 32 | item, in rising order
+    values: np.ndarray  # [weightings * kinds, entries + 1]; the last is 0
+
+    def entries_of(self, pairs: np.ndarray) -> np.ndarray:
+        """-1 for a pair that has no score."""
+        entries = np.searchsorted(self.pairs, pairs)
+        return np.where(np.append(self.pairs, -1)[entries] == pairs, entries, -1)
+
+    def at(self, pairs: np.ndarray) -> np.ndarray:
+        return self.values.take(self.entries_of(pairs), axis=1)
+
+
+@dataclass(frozen=True)
+class ItemTable:
+    """For each item, its few most related ones. These are the arrays of a CSR matrix."""
+
+    offsets: np.ndarray  # [items + 1]
+    items: np.ndarray  # [entries]
+    values: np.ndarray  # [kinds, entries]
+
+    @classmethod
+    def empty(cls, n_items: int, kinds: int = 1) -> Self:
+        none = ItemSets.empty(n_items)
+        return cls(none.offsets, none.items, np.empty((kinds, 0), np.float32))
+
+    def sums(self, events: WeightedEvents) -> Sums:
+        """The sparse product of the events' weights and this table.
+
+        SciPy's own takes a call for each weighting and kind, and leaves its result unsorted.
+        """
+        offsets, entries = ragged.spans(self.offsets[events.items], self.offsets[events.items + 1])
+        event = ragged.row_of_each(offsets)
+        pairs, group = _distinct(events.rows.take(event), self.items.take(entries))
+        values = self.values.take(entries, axis=1)
+        sums = [
+            np.bincount(group, weights * kind, len(pairs) + 1)
+            for weights in events.weights.take(event, axis=1)
+            for kind in values
+        ]
+        return Sums(pairs, np.array(sums, np.float32))
+
+    def save(self, folder: Path) -> None:
+        ragged.save_arrays(folder, vars(self))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls(*ragged.map_arrays(folder, (field.name for field in fields(cls))))
+
+
+def _distinct(rows: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `np.unique` of the pairs with its inverse. A sort of packed keys is five times as fast."""
+    item_bits, place_bits = int(items.max(initial=0)).bit_length(), len(items).bit_length()
+    keys = (rows << item_bits | items) << place_bits | np.arange(len(items))
+    keys.sort()
+    packed = keys >> place_bits
+    is_first = ragged.changes(packed)
+    group = np.empty(len(keys), np.intp)
+    group[keys & (1 << place_bits) - 1] = np.cumsum(is_first) - 1
+    packed = packed[is_first]
+    return packed >> item_bits << 32 | packed & (1 << item_bits) - 1, group
