@@ -1,4 +1,4 @@
-"""What each ingredient of the default model is worth.
+"""What each ingredient of the first stage is worth.
 
     python -m benchmarks.ablation DATA [--studies beauty retail/repeat]
 
@@ -79,8 +79,8 @@ NO_MUON = changed("AdamW for the kernels too", optimizer, "is_kernel", lambda va
 FULL_PACE = changed(
     "Temperature learned at full pace",
     hyperparameters,
-    "SLOW_TEMPERATURE_PACE",
-    hyperparameters.TEMPERATURE_PACE,
+    "TEMPERATURE_PACE_BY_HISTORY",
+    {1: max(hyperparameters.TEMPERATURE_PACE_BY_HISTORY.values())},
 )
 VARIANTS = {
     "beauty": [
@@ -118,7 +118,9 @@ SHORTER = {
 
 
 def train(task: Task, variant: Variant) -> tuple[Retriever, EventLog]:
-    settings = Settings.load(None, [f"seen={task.seen}", *variant.settings])
+    settings = Settings.load(
+        None, [f"seen={task.seen}", "ranking.enabled=false", *variant.settings]
+    )
     schema = task.schema
     if not variant.item_features:
         schema = schema.model_copy(update={"item": {schema.item_id: "id"}})

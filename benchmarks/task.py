@@ -2,7 +2,7 @@
 
 A data folder holds `schema.json`, `events.csv.gz`, maybe `users.csv.gz` and `items.csv.gz`, and
 `tasks.json`, as in `{"next": {"split": "last", "seen": "exclude"}}`. The split is `last` (each
-user's last event), `time` (the last `days`) or `given` (in `test.csv.gz`).
+user's last event), `time` or `sessions` (the last `days`) or `given` (in `test.csv.gz`).
 """
 
 import json
@@ -86,7 +86,7 @@ class Task:
                 return log, _read(self.folder / "test.csv.gz")
             case "random":
                 held_out = np.random.default_rng(0).random(len(log)) < 0.2
-            case "time":
+            case "time" | "sessions":
                 held_out = times.max() - times <= self.rule["days"] * 24 * 3600
             case "last":
                 by_user = times.groupby(log[self.schema.user_id])

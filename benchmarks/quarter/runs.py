@@ -42,7 +42,9 @@ def _run_steps(root: Path, shop: Example, export: Path) -> None:
         for name in _STEPS:
             step = getattr(import_module(f"towerline.steps.{name}"), name)
             parameters = inspect.signature(step).parameters.values()
-            paths = {p.name: Path(artifacts, p.name) for p in parameters if p.default in (p.empty, None)}
+            paths = {
+                p.name: Path(artifacts, p.name) for p in parameters if p.default in (p.empty, None)
+            }
             if step(**paths | (given if name == "ingest" else {})) is False:
                 return
 

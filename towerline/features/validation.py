@@ -101,14 +101,15 @@ class HeldOutSlice:
         yield (window := self)
         if self.log.split.method != "time" or not len(self.later.items):
             return
-        for cut in np.unique(np.quantile(self.later.times, np.arange(1, count) / count)):
-            if question == NEXT_EVENT:
+        if question == NEXT_EVENT:
+            for _ in range(count - 1):
                 window = replace(window, later=window.later.where(~window.later.at_last_time()))
-            else:
-                before = self.later.times < cut
-                past = self.past.followed_by(self.later.where(before))
-                window = replace(self, past=past, later=self.later.where(~before))
-            yield window
+                yield window
+            return
+        before = self.later.times < np.median(self.later.times)
+        yield replace(self, later=self.later.where(before))
+        past = self.past.followed_by(self.later.where(before))
+        yield replace(self, past=past, later=self.later.where(~before))
 
     def ask(self, question: Question, max_users: int, seed: int) -> ValidationSet:
         log, past, later = self.log, self.past, self.later

@@ -17,17 +17,17 @@ from towerline.threads import core_count
 
 FEWEST_QUERIES = 30
 FOLDS, ENOUGH_TO_CHECK = 4, 1_000
-TREES, DEPTH = 150, 6
-# Each level sees a random tenth of the signals. With few labels this regularises best.
+TREES, DEPTH = 120, 6
+# Each level sees few of the signals, and leaves shrink hard: labels are few and noisy.
 PARAMETERS = {
     "loss_function": "QuerySoftMax",
-    "learning_rate": 0.15,
+    "learning_rate": 0.25,
     "depth": DEPTH,
-    "rsm": 0.12,
+    "rsm": 0.15,
     "border_count": 32,
-    "l2_leaf_reg": 10,
+    "l2_leaf_reg": 60,
     "score_function": "L2",
-    "random_strength": 0,
+    "random_strength": 1,
     "bootstrap_type": "No",
     "leaf_estimation_method": "Newton",
     "leaf_estimation_iterations": 1,
@@ -47,9 +47,9 @@ def checked_trees(examples: Examples, seed: int) -> tuple[Trees | None, RankerCh
         if trees is None:
             return None, RankerCheck(queries=len(examples))
         others = examples.where(folds == fold)
-        first.append(_quality(others, others.signals[BELOW_BEST]))
+        first.append(quality(others, others.signals[BELOW_BEST]))
         both.append(
-            _quality(others, starting_scores(others.signals) + trees.predict(others.signals))
+            quality(others, starting_scores(others.signals) + trees.predict(others.signals))
         )
         if sum(map(len, first)) >= ENOUGH_TO_CHECK:
             break
@@ -102,7 +102,7 @@ def _converted(grown: list[dict], names: list[str], importance: dict[str, float]
     )
 
 
-def _quality(examples: Examples, scores: np.ndarray) -> np.ndarray:
+def quality(examples: Examples, scores: np.ndarray) -> np.ndarray:
     """[queries, 2]: NDCG@10, and recall in the whole head."""
     rows, gains = examples.rows, 1 / np.log2(np.arange(10) + 2)
     order = np.lexsort((keys_of(np.zeros_like(rows), scores), rows))

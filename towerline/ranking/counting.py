@@ -9,8 +9,7 @@ from scipy import sparse
 
 from towerline import ragged
 from towerline.features import Histories
-from towerline.index.keys import NOTHING, items_of, keys_of, merged, scores_of
-from towerline.ranking.item_tables import ItemTable
+from towerline.ranking.item_tables import ItemTable, largest_in_rows
 from towerline.robust import event_limit
 from towerline.threads import map_in_threads
 
@@ -84,18 +83,19 @@ def _longest_within(products_at: Callable[[int], int], entries: int) -> int:
 def _pruned(rows_of: Callable[[slice], sparse.csr_array], costs: np.ndarray, k: int) -> ItemTable:
     """The `k` largest entries off the diagonal in each row of a matrix that is never held whole."""
 
-    def best_of(rows: slice) -> np.ndarray:
+    def best_of(rows: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         block = rows_of(rows)
-        row, best = ragged.row_of_each(block.indptr), np.full((block.shape[0], k), NOTHING)
-        scores = np.where(block.indices == row + rows.start, -np.inf, block.data.astype("f"))
-        return merged(best, row, keys_of(block.indices, scores))
+        row = ragged.row_of_each(block.indptr)
+        values = np.where(block.indices == row + rows.start, 0, block.data).astype(np.float32)
+        kept = largest_in_rows(row, values, k)
+        lengths = np.bincount(row[kept], minlength=block.shape[0])
+        return lengths, block.indices[kept].astype(np.int32), values[kept]
 
     blocks = np.cumsum(costs + k) // _PRODUCTS_PER_BLOCK
     edges = [*np.flatnonzero(ragged.changes(blocks)).tolist(), len(costs)]
-    keys = np.concatenate(map_in_threads(best_of, [slice(*each) for each in pairwise(edges)]))
-    filled = keys != NOTHING
-    keys = keys[filled]
-    return ItemTable(ragged.offsets_of(filled.sum(axis=1)), items_of(keys), scores_of(keys)[None])
+    parts = map_in_threads(best_of, [slice(*each) for each in pairwise(edges)])
+    lengths, items, values = map(np.concatenate, zip(*parts, strict=True))
+    return ItemTable(ragged.offsets_of(lengths), items, values[None])
 
 
 def _diagonal(values: np.ndarray) -> sparse.csr_array:

@@ -30,7 +30,7 @@ def fit_terms(model: RuntimeModel, log: EventLog, settings: Settings) -> Terms:
         return terms
     # Only a split by time keeps a user's successive events in one slice.
     fresh: Question = NEXT_EVENT if log.split.method == "time" else NEXT_VISIT
-    windows, trees, checks = _windows(model, terms, log, VALIDATION), {}, {}
+    windows, trees, checks = windows_of(model, terms, log, VALIDATION), {}, {}
     for question in dict.fromkeys([NEXT_VISIT, fresh]):
         found, checks[question] = None, RankerCheck(queries=0)
         if parts := list(windows.examples(question)):
@@ -51,7 +51,7 @@ def refreshed_terms(terms: Terms, evaluated: RuntimeModel, log: EventLog) -> Ter
         return terms
     parts: dict[Question, list[Examples]] = {question: [] for question in terms.trees}
     for of_slice in VALIDATION, TEST:
-        windows = _windows(evaluated, terms, log, of_slice)
+        windows = windows_of(evaluated, terms, log, of_slice)
         for question, examples in parts.items():
             examples += windows.examples(question)
     trees = {
@@ -61,7 +61,7 @@ def refreshed_terms(terms: Terms, evaluated: RuntimeModel, log: EventLog) -> Ter
     return terms.model_copy(update={"trees": trees})
 
 
-def _windows(model: RuntimeModel, terms: Terms, log: EventLog, of_slice: int) -> Windows:
+def windows_of(model: RuntimeModel, terms: Terms, log: EventLog, of_slice: int) -> Windows:
     features = model.features
     fitted = features.user_ids, features.item_ids, features.users
     return Windows(model, terms, HeldOutSlice.of(log, *fitted, of_slice))

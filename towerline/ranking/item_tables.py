@@ -72,6 +72,20 @@ class ItemTable:
         return cls(*ragged.map_arrays(folder, (field.name for field in fields(cls))))
 
 
+def largest_in_rows(rows: np.ndarray, values: np.ndarray, k: int) -> np.ndarray:
+    """The places of each row's `k` largest values above 0. `rows` is sorted, and under 2**17.
+
+    One sort of packed keys, in which values keep 12 bits of their mantissa.
+    """
+    coarse = (1 << 20) - 1 - (values.astype(np.float32, copy=False).view(np.int32) >> 11)
+    keys = (rows << 20 | coarse) << 26 | np.arange(len(rows))
+    keys.sort()
+    edges = np.searchsorted(rows, np.arange(rows[-1] + 2 if len(rows) else 1))
+    _, firsts = ragged.spans(edges[:-1], np.minimum(edges[1:], edges[:-1] + k))
+    places = keys[firsts] & (1 << 26) - 1
+    return places[values[places] > 0]
+
+
 def _distinct(rows: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """As `np.unique` of the pairs with its inverse. A sort of packed keys is five times as fast."""
     item_bits, place_bits = int(items.max(initial=0)).bit_length(), len(items).bit_length()

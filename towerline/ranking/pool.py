@@ -15,7 +15,7 @@ from towerline.index.item_sets import ItemSets
 from towerline.index.keys import NOTHING, items_of, keys_of, merged
 from towerline.ranking.candidates import SeenItems
 from towerline.ranking.first_stage import LinearRanker
-from towerline.ranking.item_tables import ItemTable, Sums, WeightedEvents
+from towerline.ranking.item_tables import ItemTable, Sums, WeightedEvents, largest_in_rows
 
 FIRST_STAGE_DEPTH, SOURCE_DEPTH = 150, 30
 # How many of a query's latest events are read: by neighbours and content, and by the rest.
@@ -89,10 +89,10 @@ class Pool:
         tables, recency = sources.tables, _Recency(histories)
         self.latest = recency.events(SHORT_HISTORY, recency.last, recency.decayed)
         self.by_content = recency.events(HISTORY, recency.last, recency.slowly_decayed)
-        whole = recency.events(HISTORY, np.ones_like(recency.last), recency.slowly_decayed)
+        self.whole = recency.events(HISTORY, np.ones_like(recency.last), recency.slowly_decayed)
         self.covisits, self.neighbours = (
             tables.covisits.sums(self.latest),
-            tables.neighbours.sums(whole),
+            tables.neighbours.sums(self.whole),
         )
         lookalikes = tables.lookalikes.sums(recency.events(SHORT_HISTORY, recency.slowly_decayed))
 
@@ -108,8 +108,11 @@ class Pool:
             "lookalikes": self._best(lookalikes, 0),
             "trending": trending[seen.find(trending >> 32, items_of(trending)) < 0],
         }
+
+    @cached_property
+    def candidates(self) -> ItemSets:
         pairs = np.sort(np.concatenate(list(self.proposals.values())))
-        self.candidates = ItemSets.of_pairs(pairs[ragged.changes(pairs)], len(seen))
+        return ItemSets.of_pairs(pairs[ragged.changes(pairs)], len(self.seen))
 
     def _first_stage(self) -> np.ndarray:
         """Keys [queries, depth] of the best unseen and, where they are allowed, seen items."""
@@ -118,19 +121,17 @@ class Pool:
         if not sources.allows_seen:
             return best
         scores = inner_products(self.vectors, sources.item_vectors, seen.rows, seen.items)
-        return merged(best, seen.rows, self._keys(seen.items, scores + seen.bonus))
+        if sources.listable is not None:
+            scores[~sources.listable[seen.items]] = -np.inf
+        return merged(best, seen.rows, keys_of(seen.items, scores + seen.bonus))
 
     def _best(self, sums: Sums, channel: int) -> np.ndarray:
         """The pairs with the highest sums. Own items are left to the first stage."""
-        scores = sums.values[channel].copy()
-        scores[sums.entries_of(self.seen.pairs)] = -np.inf
-        keys = self._keys(items_of(sums.pairs), scores[:-1])
-        nothing = np.full((len(self.seen), SOURCE_DEPTH), NOTHING)
-        return _pairs_of(merged(nothing, sums.pairs >> 32, keys))
-
-    def _keys(self, items: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        keys, listable = keys_of(items, scores), self.sources.listable
-        return keys if listable is None else np.where(listable[items], keys, NOTHING)
+        scores, listable = sums.values[channel].copy(), self.sources.listable
+        scores[sums.entries_of(self.seen.pairs)] = 0
+        if listable is not None:
+            scores[:-1] *= listable[items_of(sums.pairs)]
+        return sums.pairs[largest_in_rows(sums.pairs >> 32, scores[:-1], SOURCE_DEPTH)]
 
 
 class _Recency:

@@ -69,7 +69,18 @@ def _by_vectors(pool: Pool) -> Signals:
         "vectors: like the last item": cosines[0],
         "vectors: like any recent item": cosines.max(axis=0),
         "vectors: like recent items": cosines.sum(axis=0, dtype=float).astype(np.float32),
-    } | ({"repeats: had": own >= 0, "repeats: term": bonus} if pool.sources.allows_seen else {})
+    } | (_of_repeats(pool, own) | {"repeats: term": bonus} if pool.sources.allows_seen else {})
+
+
+def _of_repeats(pool: Pool, own: np.ndarray) -> Signals:
+    """`own` is each candidate's entry in `pool.seen`, or -1."""
+    found = {"repeats: had": own >= 0}
+    for events, names in (pool.latest, ("last", "latest")), (pool.whole, ("all", "recent")):
+        entries = pool.seen.find(events.rows, events.items)
+        for name, weights in zip(names, events.weights, strict=True):
+            shares = np.bincount(entries, weights, len(pool.seen.items) + 1).astype(np.float32)
+            found[f"repeats: share of {name} events"] = shares[own]
+    return found
 
 
 def _of_items(pool: Pool) -> Signals:
@@ -85,10 +96,16 @@ def _of_items(pool: Pool) -> Signals:
 def _of_users(pool: Pool) -> Signals:
     first_stage, histories = pool.sources.first_stage, pool.histories
     found = {"user: items": pool.seen.lengths.astype(np.float32)}
+    popular, whole = first_stage.signals["popular"], pool.whole
+    usual = np.bincount(whole.rows, whole.weights[1] * popular[whole.items]).astype(np.float32)
+    found["user: popularity of their items"] = usual
+    found["user: popularity of the last item"] = popular[histories.items[histories.offsets[1:] - 1]]
     if span := first_stage.terms.span:
         idle = np.maximum(first_stage.now - histories.times[histories.offsets[1:] - 1], 0)
         found["user: time away"] = (idle / span).astype(np.float32)
-    return {name: values.repeat(pool.candidates.lengths) for name, values in found.items()}
+    found = {name: values.repeat(pool.candidates.lengths) for name, values in found.items()}
+    above = popular[pool.candidates.items] - found["user: popularity of their items"]
+    return found | {"user: popularity above their items'": above}
 
 
 def _share(pool: Pool, values: np.ndarray) -> np.ndarray:
