@@ -3,9 +3,9 @@
     python -m benchmarks.bulk DATA_FOLDER... [--output FILE]
 
 All models have 64 dimensions, and each time is the best of three. The peers return their lists in
-memory. Towerline opens its saved model and writes a Parquet file. Its users' vectors are stored
-with the model, as implicit's are, while SASRec computes them on each call; so a second row adds
-the time that Towerline's query tower takes over all users.
+memory. Towerline opens its saved model and writes a Parquet file. The heads of its lists are stored
+with the model, while SASRec does all its work on each call; so a second row has Towerline run its
+query tower and both stages for all users.
 """
 
 import argparse
@@ -26,6 +26,7 @@ from benchmarks.peers.others import CHECKOUT, rectools_settings, write_job
 from benchmarks.task import Task
 from towerline import FeatureExtractor, Recommender, Retriever, Settings, ingest
 from towerline.features import Queries
+from towerline.questions import NEXT_VISIT
 from towerline.retrieval.bulk import write_lists
 
 LENGTHS = (10, 100)
@@ -40,16 +41,21 @@ def towerline(task: Task, scratch: Path, train_seconds: float) -> dict[str, list
     extractor = FeatureExtractor(task.schema).fit(log)
     recommender = Recommender(extractor, settings).train(log)
     towers = (model := recommender.to_runtime()).towers
-    Retriever.build(model, log, settings).save(scratch / "model")
+    terms = (retriever := Retriever.build(model, log, settings)).terms
+    retriever.save(scratch / "stored")
+    Retriever.build(model, log, settings, terms=terms, precompute=False).save(scratch / "bare")
+    print(f"{task.name}: {terms.checks[NEXT_VISIT].finding}")
 
-    def write(k: int) -> None:
-        write_lists(Retriever.load(scratch / "model"), scratch / "lists.parquet", k)
+    def write(folder: str, k: int) -> None:
+        write_lists(Retriever.load(scratch / folder), scratch / "lists.parquet", k)
 
     users = np.arange(len(extractor.user_ids_), dtype=np.int32)
     queries = Queries(users, extractor.user_features_, extractor.transform(log))
     encoding = best_seconds(lambda: towers.encode_users(queries))
-    seconds = [best_seconds(partial(write, k)) for k in LENGTHS]
-    return {"Towerline": seconds, "Towerline, with encoding": [encoding + one for one in seconds]}
+    stored, bare = (
+        [best_seconds(partial(write, folder, k)) for k in LENGTHS] for folder in ("stored", "bare")
+    )
+    return {"Towerline": stored, "Towerline, from scratch": [encoding + one for one in bare]}
 
 
 def peer(environment: Environment, job: Path, **variables: str) -> list[float]:

@@ -18,6 +18,7 @@ from benchmarks.task import Task
 
 PEERS = {
     "rectools": others.rectools,
+    "two-stage": others.rectools_two_stage,
     "als": others.als,
     "tfrs": others.tfrs,
     "rexify": others.rexify,

@@ -2,8 +2,8 @@
 
     python -m benchmarks.revision 381576a
 
-Each side runs the generated example, and serves its own run's model. Both also serve one model of
-100,000 items, which the earlier revision trains. Times are medians. Needs git and Linux.
+Each side runs the generated example, and serves its own run's model. Each also trains and serves a
+model of 100,000 items. Times are medians. Needs git and Linux.
 """
 
 import argparse
@@ -145,12 +145,14 @@ def main() -> None:
             side.seconds("-m", "compileall", "-q", side.source / "towerline")
         compare("The example", sides, lambda s: {"`run`, s": s.run_example()}, options.rounds)
 
-        sides[0].seconds("-c", TRAIN, scratch / "trained")
         for side in sides:
+            side.seconds("-c", TRAIN, side.scratch / "trained")
             side.seconds("-c", PUBLISH, next(side.scratch.glob("run-*")), side.scratch / "example")
-            side.seconds("-c", PUBLISH, scratch / "trained", side.scratch / "large")
+            side.seconds("-c", PUBLISH, side.scratch / "trained", side.scratch / "large")
         for model, title in {"example": "The example", "large": "100,000 items"}.items():
-            bodies = fresh_requests(Retriever.load(sides[1].scratch / model))
+            ours = Retriever.load(sides[1].scratch / model)
+            print(f"{title} has trees for: {', '.join(ours.terms.trees) or 'nothing'}")
+            bodies = fresh_requests(ours)
             compare(title, sides, partial(serve, model=model, bodies=bodies), options.rounds)
         for label, value in promote(sides[1], "large", bodies).items():
             print(f"Now, 100,000 items. {label}: {value:,.0f}")

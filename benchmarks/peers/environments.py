@@ -39,7 +39,9 @@ def _interpreter(version: str) -> str:
     return shutil.which(f"python{version}") or sys.exit(f"this peer needs Python {version}")
 
 
-RECTOOLS = Environment("rectools", ("torch==2.13.0", "rectools[torch]==0.19.0"))
+RECTOOLS = Environment(
+    "rectools", ("torch==2.13.0", "rectools[torch,catboost]==0.19.0"), python_version="3.13"
+)
 IMPLICIT = Environment("implicit", ("implicit==0.7.3", "pandas"))
 TFRS = Environment(
     "tfrs", ("tensorflow==2.22.1", "tf-keras==2.22.0", "tensorflow-recommenders==0.7.7", "pandas")

@@ -23,6 +23,12 @@ def rectools(task: Task, cap: float) -> Curve:
     return run_peer(environments.RECTOOLS, "rectools_sasrec", task, settings, cap, to_cap=True)
 
 
+def rectools_two_stage(task: Task, cap: float) -> Curve:
+    """Its reranker is trained on a last slice that is cut as the task's own."""
+    settings = {"sasrec": rectools_settings(task), "days": task.rule.get("days")}
+    return run_peer(environments.RECTOOLS, "rectools_two_stage", task, settings, cap)
+
+
 def rectools_settings(task: Task) -> dict[str, Any]:
     """Chosen by short probes on validation events, for short histories and for long ones.
 

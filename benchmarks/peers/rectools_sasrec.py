@@ -9,6 +9,7 @@ import pandas as pd
 from pytorch_lightning import Callback, LightningModule, Trainer, seed_everything
 from rectools.dataset import Dataset
 from rectools.models import SASRecModel
+from rectools.models.base import ModelBase
 from rectools.models.nn.transformers.ligr import LiGRLayers
 
 from benchmarks.peers.job import Job
@@ -51,7 +52,7 @@ def build_model(settings: dict[str, Any], callback: Callback) -> SASRecModel:
     return SASRecModel(transformer_layers_type=LiGRLayers, get_trainer_func=trainer, **settings)
 
 
-def recommend(model: SASRecModel, dataset: Dataset, job: Job) -> np.ndarray:
+def recommend(model: ModelBase, dataset: Dataset, job: Job) -> np.ndarray:
     table = model.recommend(
         job.tested_users, dataset, job.list_length, job.exclude_seen, on_unsupported_targets="warn"
     )

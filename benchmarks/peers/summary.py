@@ -13,6 +13,7 @@ TITLES = {
     "run": "Towerline, whole default run",
     "plain": "Towerline, plain features-only form",
     "rectools": "RecTools SASRec with LiGR layers",
+    "two-stage": "RecTools CandidateRankingModel",
     "als": "implicit ALS, tuned",
     "tfrs": "TFRS, ids only",
     "rexify": "Rexify 0.1.21",
@@ -40,7 +41,7 @@ def ratios(curves: dict[str, Curve]) -> list[str]:
     lines = []
     if "run" in curves:
         ours = curves["run"].best.ndcg
-        for system in filter(curves.__contains__, ("rectools", "als", "tfrs", "rexify", "plain")):
+        for system in (name for name in TITLES if name in curves and name != "run"):
             ratio = ours / curves[system].best.ndcg
             lines += [f"NDCG@10 of the default run over {TITLES[system]}: {ratio:.2f}x."]
     if {"run", "rexify"} <= curves.keys():

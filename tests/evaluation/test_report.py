@@ -80,6 +80,8 @@ def test_the_report_has_every_part(browser, full_report, shop):
         assert frame.locator("h2").all_inner_texts() == [
             "Against the baselines",
             "The next event",
+            "The two stages, for the next visit",
+            "The two stages, for the next event",
             "Recall against k",
             "What the gate checked",
             "NDCG@10 by slice",

@@ -6,8 +6,8 @@ from scipy import sparse
 
 from towerline.features import Histories
 from towerline.ranking.first_stage import LinearRanker, Terms
-from towerline.ranking.fitting import choose_terms
 from towerline.ranking.signals import BY_OCCASION, FLOOR, item_signals, repeat_signals
+from towerline.ranking.term_fitting import choose_terms
 from towerline.ranking.training_set import EncodedValidation, TrainingSet
 
 USERS, ITEMS, SPAN = 400, 300, 100

@@ -74,6 +74,8 @@ class HeldOutSlice:
     past: Histories
     later: Histories
     surging: np.ndarray
+    listable: np.ndarray
+    """bool[items]: those in the catalogue."""
 
     @classmethod
     def of(
@@ -94,7 +96,8 @@ class HeldOutSlice:
         surging = np.zeros(len(item_ids), bool)
         if log.split.method == "time" and (span := prediction_horizon(log)):
             surging = surging_items(past, later, len(item_ids), span)
-        return cls(log, user_features, past, later, surging)
+        listable = np.append(log.in_catalogue(), False)[log.item_ids.get_indexer(item_ids)]
+        return cls(log, user_features, past, later, surging, listable)
 
     def windows(self, question: Question, count: int) -> Iterator[Self]:
         """This slice and, with a split by time, parts of it that give other queries."""

@@ -1,22 +1,22 @@
 """Trains the trees with CatBoost, and checks them against the first stage on other users."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from towerline.index.keys import keys_of
 from towerline.ranking.check import RankerCheck
 from towerline.ranking.examples import Examples
-from towerline.ranking.pool_signals import BELOW_BEST
+from towerline.ranking.pool_signals import BELOW_BEST, RANK
 from towerline.ranking.second_stage import HEAD, starting_scores
 from towerline.ranking.trees import LEAF_STEP, Trees
 from towerline.threads import core_count
 
 FEWEST_QUERIES = 30
 FOLDS, ENOUGH_TO_CHECK = 4, 1_000
+# Negatives past the top of the first stage's list are sampled, with the logQ correction.
+TOP_NEGATIVES, SAMPLED_SHARE = 10, 0.12
 TREES, DEPTH = 120, 6
 # Each level sees few of the signals, and leaves shrink hard: labels are few and noisy.
 PARAMETERS = {
@@ -64,8 +64,8 @@ def fit_trees(examples: Examples, seed: int) -> Trees | None:
     """A softmax over each query's candidates. None where there is nothing to tell apart."""
     import catboost
 
-    data = replace(examples, log_multiplicity=examples.log_multiplicity.copy())
-    data = data.sampled(np.random.default_rng(seed))
+    rng = np.random.default_rng(seed)
+    data = examples.where(rng.random(len(examples.labels)) < _chance_of_sampling(examples))
     names = [name for name, values in data.signals.items() if values.min() < values.max()]
     if not names or data.labels.all():
         return None
@@ -75,7 +75,7 @@ def fit_trees(examples: Examples, seed: int) -> Trees | None:
         np.stack([data.signals[name] for name in names], dtype=np.float32).T,
         targets,
         group_id=data.rows,
-        baseline=starting_scores(data.signals) + data.log_multiplicity,
+        baseline=starting_scores(data.signals) - np.log(_chance_of_sampling(data)),
     )
     options = {"iterations": TREES, "random_seed": seed, "thread_count": core_count()}
     model = catboost.CatBoost(PARAMETERS | options).fit(pool)
@@ -84,6 +84,10 @@ def fit_trees(examples: Examples, seed: int) -> Trees | None:
         grown = json.loads(Path(scratch, "model.json").read_bytes())["oblivious_trees"]
     importance = model.get_feature_importance(type="PredictionValuesChange") / 100
     return _converted(grown, names, dict(zip(names, np.nan_to_num(importance), strict=True)))
+
+
+def _chance_of_sampling(examples: Examples) -> np.ndarray:
+    return np.where(examples.labels | (examples.signals[RANK] < TOP_NEGATIVES), 1, SAMPLED_SHARE)
 
 
 def _converted(grown: list[dict], names: list[str], importance: dict[str, float]) -> Trees:
@@ -105,7 +109,7 @@ def _converted(grown: list[dict], names: list[str], importance: dict[str, float]
 def quality(examples: Examples, scores: np.ndarray) -> np.ndarray:
     """[queries, 2]: NDCG@10, and recall in the whole head."""
     rows, gains = examples.rows, 1 / np.log2(np.arange(10) + 2)
-    order = np.lexsort((keys_of(np.zeros_like(rows), scores), rows))
+    order = np.lexsort((-scores, rows))
     hits = np.flatnonzero(examples.labels[order])
     rows, places = rows[hits], hits - examples.offsets[rows[hits]]
     top = np.bincount(rows[places < 10], gains[places[places < 10]], len(examples))

@@ -20,8 +20,6 @@ from towerline.runtime import RuntimeModel
 from towerline.threads import chunks, map_in_threads
 
 MAX_QUERIES, FEW_QUERIES, MOST_WINDOWS = 12_000, 4_000, 3
-# Negatives past the top of the first stage's list are sampled, with the logQ correction.
-TOP_NEGATIVES, SAMPLED_SHARE = 10, 0.12
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,6 @@ class Examples:
     wanted: np.ndarray  # [queries], how many items, among the candidates or not
     signals: Signals  # each [candidates]
     labels: np.ndarray  # bool[candidates]
-    log_multiplicity: np.ndarray  # [candidates], the log of how many each stands for
 
     def __len__(self) -> int:
         return len(self.users)
@@ -53,7 +50,6 @@ class Examples:
             joined("wanted"),
             {name: np.concatenate([p.signals[name] for p in parts]) for name in parts[0].signals},
             joined("labels"),
-            joined("log_multiplicity"),
         )
 
     def where(self, kept: np.ndarray) -> Self:
@@ -67,25 +63,19 @@ class Examples:
             self.wanted[asked],
             {name: values.take(kept) for name, values in self.signals.items()},
             self.labels[kept],
-            self.log_multiplicity[kept],
         )
-
-    def sampled(self, rng: np.random.Generator) -> Self:
-        certain = self.labels | (self.signals["first stage: rank"] < TOP_NEGATIVES)
-        self.log_multiplicity[~certain] = -np.log(SAMPLED_SHARE)
-        return self.where(certain | (rng.random(len(certain)) < SAMPLED_SHARE))
 
 
 class Windows:
     """Asks about one held-out slice, from several moments in it where its users are few."""
 
     def __init__(self, model: RuntimeModel, terms: Terms, held_out: HeldOutSlice) -> None:
-        self._model, self._terms, self._held_out = model, terms, held_out
+        self._model, self._terms, self.held_out = model, terms, held_out
         self._sources: dict[int, Sources] = {}
 
     def examples(self, question: Question) -> Iterator[Examples]:
         seed, count = self._model.settings.seed, 0
-        for window in self._held_out.windows(question, MOST_WINDOWS):
+        for window in self.held_out.windows(question, MOST_WINDOWS):
             asked = window.ask(question, MAX_QUERIES - count, seed)
             if len(asked.queries):
                 vectors = self._model.towers.encode_users(asked.queries)
@@ -100,12 +90,13 @@ class Windows:
             ranker = ranker_for(model, self._terms, past, model.towers.item_vectors)
             ordered = model.towers.info.clock != "none"
             vectors = ranker.grid.items(model.towers.item_vectors, ranker.item_bias)
+            listable = self.held_out.listable & ~asked.surging
             self._sources[events] = Sources(
                 ranker,
                 Tables.count(past, model.features.items, ranker.popularity, ordered),
                 vectors,
                 partial(search_exactly, vectors),
-                ~asked.surging if asked.surging.any() else None,
+                None if listable.all() else listable,
                 not asked.exclude_seen,
             )
         return self._sources[events]
@@ -127,9 +118,6 @@ def _examples(
     candidates, relevant = pool.candidates, asked.relevant[rows]
     wanted = ItemSets(relevant.indptr, relevant.indices)
     labels = wanted.find(candidates.rows, candidates.items) >= 0
-    signals, everything = signals_of(pool), np.ones(len(labels), bool)
-    nothing = np.zeros(len(labels), np.float32)
-    examples = Examples(
-        candidates.offsets, asked.users[rows], wanted.lengths, signals, labels, nothing
-    )
-    return examples.where(everything)
+    users, signals = asked.users[rows], signals_of(pool)
+    examples = Examples(candidates.offsets, users, wanted.lengths, signals, labels)
+    return examples.where(np.ones(len(labels), bool))

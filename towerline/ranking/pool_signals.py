@@ -7,7 +7,8 @@ from towerline.ranking.content import likeness
 from towerline.ranking.pool import Pool
 from towerline.ranking.signals import Signals
 
-FIRST_SCORE, BELOW_BEST = "first stage: score", "first stage: below the best"
+FIRST_SCORE, RANK = "first stage: score", "first stage: rank"
+BELOW_BEST = "first stage: below the best"
 _LAST_ITEMS = 10
 _RANK_OF_REFERENCE = 50
 _TREND_RATIOS = ("hot", "recent"), ("trending", "seasonal"), ("recent", "popular")
@@ -63,7 +64,7 @@ def _by_vectors(pool: Pool) -> Signals:
         FIRST_SCORE: score,
         BELOW_BEST: score - best[rows],
         "first stage: above the 50th": score - reference[rows],
-        "first stage: rank": rank,
+        RANK: rank,
         "first stage: towers": affinity,
         "first stage: towers, above the mean user": affinity - first_stage.mean_affinity[items],
         "vectors: like the last item": cosines[0],
