@@ -16,7 +16,7 @@ from towerline.threads import core_count
 FEWEST_QUERIES = 30
 FOLDS, ENOUGH_TO_CHECK = 4, 1_000
 # Negatives past the top of the first stage's list are sampled, with the logQ correction.
-TOP_NEGATIVES, SAMPLED_SHARE = 10, 0.12
+TOP_NEGATIVES, SAMPLED_SHARE = 10, 0.08
 TREES, DEPTH = 120, 6
 # Each level sees few of the signals, and leaves shrink hard: labels are few and noisy.
 PARAMETERS = {

@@ -19,7 +19,7 @@ from towerline.ranking.signals import Signals
 from towerline.runtime import RuntimeModel
 from towerline.threads import chunks, map_in_threads
 
-MAX_QUERIES, FEW_QUERIES, MOST_WINDOWS = 12_000, 4_000, 3
+MAX_QUERIES, FEW_QUERIES, MOST_WINDOWS = 25_000, 4_000, 3
 
 
 @dataclass(frozen=True)

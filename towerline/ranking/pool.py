@@ -16,6 +16,7 @@ from towerline.index.keys import NOTHING, items_of, keys_of, merged
 from towerline.ranking.candidates import SeenItems
 from towerline.ranking.first_stage import LinearRanker
 from towerline.ranking.item_tables import ItemTable, Sums, WeightedEvents, largest_in_rows
+from towerline.ranking.signals import Signals
 
 FIRST_STAGE_DEPTH, SOURCE_DEPTH = 150, 30
 # How many of a query's latest events are read: by neighbours and content, and by the rest.
@@ -69,6 +70,13 @@ class Sources:
     search: Search
     listable: np.ndarray | None
     allows_seen: bool
+
+    @cached_property
+    def tastes(self) -> Signals:
+        """Qualities of items, of which a user may prefer more or less."""
+        items = self.first_stage.signals
+        late = items["seasonal" if self.first_stage.terms.span else "late_had"]
+        return {"popularity": items["popular"], "recency": late - items["popular"]}
 
     @cached_property
     def trending(self) -> np.ndarray:

@@ -11,7 +11,14 @@ FIRST_SCORE, RANK = "first stage: score", "first stage: rank"
 BELOW_BEST = "first stage: below the best"
 _LAST_ITEMS = 10
 _RANK_OF_REFERENCE = 50
-_TREND_RATIOS = ("hot", "recent"), ("trending", "seasonal"), ("recent", "popular")
+_TREND_RATIOS = (
+    ("hot", "recent"),
+    ("trending", "seasonal"),
+    ("recent", "popular"),
+    ("last_had", "popular"),
+    ("late_had", "popular"),
+    ("last_had", "late_had"),
+)
 
 
 def signals_of(pool: Pool) -> Signals:
@@ -89,24 +96,26 @@ def _of_items(pool: Pool) -> Signals:
         name: values.take(pool.candidates.items)
         for name, values in pool.sources.first_stage.signals.items()
     }
-    for over, under in _TREND_RATIOS if "recent" in found else ():
-        found[f"{over} over {under}"] = found[over] - found[under]
+    for over, under in _TREND_RATIOS:
+        if over in found:
+            found[f"{over} over {under}"] = found[over] - found[under]
     return {f"item: {name}": values for name, values in found.items()}
 
 
 def _of_users(pool: Pool) -> Signals:
-    first_stage, histories = pool.sources.first_stage, pool.histories
-    found = {"user: items": pool.seen.lengths.astype(np.float32)}
-    popular, whole = first_stage.signals["popular"], pool.whole
-    usual = np.bincount(whole.rows, whole.weights[1] * popular[whole.items]).astype(np.float32)
-    found["user: popularity of their items"] = usual
-    found["user: popularity of the last item"] = popular[histories.items[histories.offsets[1:] - 1]]
+    first_stage, histories, candidates = pool.sources.first_stage, pool.histories, pool.candidates
+    last, whole = histories.offsets[1:] - 1, pool.whole
+    of_rows, found = {"items": pool.seen.lengths.astype(np.float32)}, {}
     if span := first_stage.terms.span:
-        idle = np.maximum(first_stage.now - histories.times[histories.offsets[1:] - 1], 0)
-        found["user: time away"] = (idle / span).astype(np.float32)
-    found = {name: values.repeat(pool.candidates.lengths) for name, values in found.items()}
-    above = popular[pool.candidates.items] - found["user: popularity of their items"]
-    return found | {"user: popularity above their items'": above}
+        idle = np.maximum(first_stage.now - histories.times[last], 0)
+        of_rows["time away"] = (idle / span).astype(np.float32)
+    for name, values in pool.sources.tastes.items():
+        usual = np.bincount(whole.rows, whole.weights[1] * values[whole.items]).astype(np.float32)
+        of_rows[f"{name} of their items"] = usual
+        of_rows[f"{name} of the last item"] = values[histories.items[last]]
+        found[f"{name} above their items'"] = values[candidates.items] - usual[candidates.rows]
+    found |= {name: values.repeat(candidates.lengths) for name, values in of_rows.items()}
+    return {f"user: {name}": values for name, values in found.items()}
 
 
 def _share(pool: Pool, values: np.ndarray) -> np.ndarray:

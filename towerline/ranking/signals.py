@@ -15,6 +15,8 @@ Signals = dict[str, np.ndarray]
 
 # Half-lives, as multiples of the prediction horizon, `span`.
 TREND_HALF_LIVES = {"hot": 1 / 28, "trending": 1 / 7, "recent": 1 / 2, "seasonal": 2.0}
+# Without timestamps, what is recent is what comes last in users' histories. These are in occasions.
+ORDER_HALF_LIVES = {"last_had": 0.5, "late_had": 3.0}
 REPEAT_HALF_LIVES = {"just_had": 1 / 14, "lately_had": 1.0, "often_had": 4.0}
 # Keeps the logarithm of a decayed count finite, yet lets a single old event differ from none.
 FLOOR = 0.1
@@ -57,7 +59,8 @@ class _Visits:
 def item_signals(histories: Histories, n_items: int, now: int, span: int | None) -> Signals:
     """Signals of each item, and in a last row those of an item with no events."""
     half_lives = {name: span * share for name, share in TREND_HALF_LIVES.items()} if span else {}
-    totals = {name: np.zeros(n_items + 1) for name in ("visits", "users", *half_lives)}
+    by_order = {} if span else ORDER_HALF_LIVES
+    totals = {name: np.zeros(n_items + 1) for name in ("visits", "users", *half_lives, *by_order)}
     first_seen = np.full(n_items + 1, now)
     for block in histories.blocks_without_outliers():
         visits = _Visits.of(block, bool(span))
@@ -68,12 +71,17 @@ def item_signals(histories: Histories, n_items: int, now: int, span: int | None)
             # Capped, so that a single user cannot make a trend.
             interest = np.minimum(visits.decayed(now, half_life), 1)
             totals[name] += np.bincount(items, interest, n_items + 1)
+        if by_order:
+            recency = _Visits.of(replace(block, times=-_occasions_ago(block, 1)), timed=True)
+        for name, half_life in by_order.items():
+            interest = np.minimum(recency.decayed(0, half_life), 1)
+            totals[name] += np.bincount(items, interest, n_items + 1)
         np.minimum.at(first_seen, items, visits.first_and_last()[0])
     signals = {
         "popular": np.log(totals["users"] + FLOOR),
         "unseen": totals["users"] == 0,
         "repeated": np.log((totals["visits"] + 3) / (totals["users"] + 3)),
-        **{name: np.log(totals[name] + FLOOR) for name in half_lives},
+        **{name: np.log(totals[name] + FLOOR) for name in (*half_lives, *by_order)},
     }
     if span:
         signals["age"] = np.log((now - first_seen) / span + FLOOR)
@@ -126,12 +134,9 @@ def _by_event(histories: Histories) -> Signals:
 
 def _by_occasion(histories: Histories, period: int) -> Signals:
     """Recency and frequency counted in occasions: the periods in which the user was active."""
-    rows = histories.rows
-    begins = ragged.changes(histories.times // period) | ragged.changes(rows)
-    occasion = np.cumsum(begins)
-    ago = occasion[histories.offsets[rows + 1] - 1] - occasion
+    ago = _occasions_ago(histories, period)
     visits = _Visits.of(replace(histories, times=-ago), timed=True)
-    occasions = np.bincount(rows, begins)[visits.seen.rows]
+    occasions = ago[histories.offsets[visits.seen.rows]] + 1
     first, last = visits.first_and_last()
     return {
         "occasions": np.log(occasions),
@@ -140,6 +145,13 @@ def _by_occasion(histories: Histories, period: int) -> Signals:
         "share_of_occasions": visits.counts / (occasions + 1),
         "share_since_first": np.log(visits.counts / (2 - first)),
     }
+
+
+def _occasions_ago(histories: Histories, period: int) -> np.ndarray:
+    """For each event, how many of its user's active periods came later."""
+    rows = histories.rows
+    occasion = np.cumsum(ragged.changes(histories.times // period) | ragged.changes(rows))
+    return occasion[histories.offsets[rows + 1] - 1] - occasion
 
 
 def require_signals(names: Iterable[str], signals: Signals) -> None:
