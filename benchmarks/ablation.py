@@ -24,7 +24,7 @@ from towerline.features import query_batches
 from towerline.features.batching import batches
 from towerline.model import history, hyperparameters, towers, weights
 from towerline.model.training import optimizer, procedures
-from towerline.ranking.training_set import TrainingSet
+from towerline.ranking.term_examples import TrainingSet
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from towerline.data import TEST, VALIDATION
 from towerline.questions import main_question
 from towerline.ranking import examples as examples_module
 from towerline.ranking.boosting import fit_trees, quality
-from towerline.ranking.examples import Examples
+from towerline.ranking.examples import MAX_QUERIES, Examples
 from towerline.ranking.fitting import windows_of
 from towerline.ranking.pool import Pool
 from towerline.ranking.pool_signals import BELOW_BEST
@@ -59,12 +59,14 @@ def changes(task: Task) -> Iterator[tuple[str, np.ndarray]]:
     past, question = log.before_test(), main_question(log.split.sessions)
     model = Recommender(FeatureExtractor(log.schema).fit(past), settings).train(past).to_runtime()
     terms = fit_weights(model, past)
-    training = Examples.concat(list(windows_of(model, terms, past, VALIDATION).examples(question)))
+    training = Examples.concat(
+        list(windows_of(model, terms, past, VALIDATION).examples(question, False))
+    )
     test_window = windows_of(model, terms, log, TEST)
 
     def tested() -> Examples:
-        with patch.object(examples_module, "FEW_QUERIES", 0):
-            return Examples.concat(list(test_window.examples(question)))
+        with patch.multiple(examples_module, FEW_QUERIES=0, MOST_CHECKED=MAX_QUERIES):
+            return Examples.concat(list(test_window.examples(question, scored=True)))
 
     def fitted(without: str) -> list[Trees]:
         signals = {

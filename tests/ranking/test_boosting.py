@@ -5,7 +5,7 @@ import pytest
 from towerline import TowerlineError
 from towerline.ranking.boosting import checked_trees, fit_trees, quality
 from towerline.ranking.check import RankerCheck
-from towerline.ranking.examples import Examples
+from towerline.ranking.examples import Examples, chance_of_sampling
 from towerline.ranking.pool_signals import BELOW_BEST, RANK
 from towerline.ranking.trees import Trees
 
@@ -26,7 +26,9 @@ def examples(first, other, queries=400):
     }
     labels = (np.arange(CANDIDATES) == taken[:, None]).ravel()
     offsets = np.arange(queries + 1) * CANDIDATES
-    return Examples(offsets, np.arange(queries), np.ones(queries, int), signals, labels)
+    sampled = rng.random(len(labels)) < chance_of_sampling(labels, signals)
+    ones = np.ones(queries, int)
+    return Examples(offsets, np.arange(queries), ones, signals, labels, sampled, ones > 0)
 
 
 def test_our_trees_predict_what_catboost_does(monkeypatch):
@@ -66,6 +68,6 @@ def test_few_queries_give_one_stage():
 
 def test_quality_worked_by_hand():
     labels = np.isin(np.arange(150), [1, 120])
-    data = Examples(np.array([0, 150]), np.zeros(1), np.array([3]), {}, labels)
+    data = Examples(np.array([0, 150]), np.zeros(1), np.array([3]), {}, labels, labels, [True])
     ideal = 1 + 1 / np.log2(3) + 1 / 2
     np.testing.assert_allclose(quality(data, -np.arange(150.0)), [[1 / np.log2(3) / ideal, 1 / 3]])

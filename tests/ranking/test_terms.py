@@ -7,8 +7,8 @@ from scipy import sparse
 from towerline.features import Histories
 from towerline.ranking.first_stage import LinearRanker, Terms
 from towerline.ranking.signals import BY_OCCASION, FLOOR, item_signals, repeat_signals
+from towerline.ranking.term_examples import EncodedValidation, TrainingSet
 from towerline.ranking.term_fitting import choose_terms
-from towerline.ranking.training_set import EncodedValidation, TrainingSet
 
 USERS, ITEMS, SPAN = 400, 300, 100
 NO_MEAN = np.zeros(ITEMS)

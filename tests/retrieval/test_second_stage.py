@@ -139,7 +139,7 @@ def test_serving_computes_the_signals_that_training_did(chain, monkeypatch):
     monkeypatch.setattr(second_stage, "signals_of", recorded)
     monkeypatch.setattr(examples, "MAX_QUERIES", 50)
     windows = windows_of(chain.model, chain.retriever.terms, chain.log, VALIDATION + 1)
-    next(windows.examples(NEXT_VISIT))
+    next(windows.examples(NEXT_VISIT, scored=True))
     asked = windows.held_out.ask(NEXT_VISIT, 50, seed=0).users
     terms = chain.retriever.terms
     served = Retriever.build(chain.model, chain.past, chain.settings, terms=terms, precompute=False)

@@ -1,1 +1,1 @@
-"""Orders candidates: the signals, the ranker, and its fitting."""
+"""Orders candidates: the first stage's weights, the second stage's trees, and their fitting."""

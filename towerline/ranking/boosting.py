@@ -7,16 +7,14 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from towerline.ranking.check import RankerCheck
-from towerline.ranking.examples import Examples
-from towerline.ranking.pool_signals import BELOW_BEST, RANK
+from towerline.ranking.examples import FOLDS, Examples, chance_of_sampling
+from towerline.ranking.pool_signals import BELOW_BEST
 from towerline.ranking.second_stage import HEAD, starting_scores
 from towerline.ranking.trees import LEAF_STEP, Trees
 from towerline.threads import core_count
 
 FEWEST_QUERIES = 30
-FOLDS, ENOUGH_TO_CHECK = 4, 1_000
-# Negatives past the top of the first stage's list are sampled, with the logQ correction.
-TOP_NEGATIVES, SAMPLED_SHARE = 10, 0.08
+ENOUGH_TO_CHECK = 1_000
 TREES, DEPTH = 120, 6
 # Each level sees few of the signals, and leaves shrink hard: labels are few and noisy.
 PARAMETERS = {
@@ -38,15 +36,15 @@ PARAMETERS = {
 
 def checked_trees(examples: Examples, seed: int) -> tuple[Trees | None, RankerCheck]:
     """Cross-validation by user, which stops once enough queries have been checked."""
-    if len(np.unique(examples.users)) < FEWEST_QUERIES:
-        return None, RankerCheck(queries=len(examples))
-    folds = np.unique(examples.users, return_inverse=True)[1][examples.rows] % FOLDS
-    first, both = [], []
-    for fold in range(FOLDS):
-        trees = fit_trees(examples.where(folds != fold), seed)
+    unchecked = None, RankerCheck(queries=len(examples))
+    if len(np.unique(examples.users[examples.whole])) < FEWEST_QUERIES:
+        return unchecked
+    folds, first, both = examples.users % FOLDS, [], []
+    for fold in np.unique(folds[examples.whole]):
+        trees = fit_trees(examples.where((folds != fold)[examples.rows]), seed)
         if trees is None:
-            return None, RankerCheck(queries=len(examples))
-        others = examples.where(folds == fold)
+            return unchecked
+        others = examples.where((folds == fold)[examples.rows])
         first.append(quality(others, others.signals[BELOW_BEST]))
         both.append(
             quality(others, starting_scores(others.signals) + trees.predict(others.signals))
@@ -64,9 +62,8 @@ def fit_trees(examples: Examples, seed: int) -> Trees | None:
     """A softmax over each query's candidates. None where there is nothing to tell apart."""
     import catboost
 
-    rng = np.random.default_rng(seed)
-    data = examples.where(rng.random(len(examples.labels)) < _chance_of_sampling(examples))
-    names = [name for name, values in data.signals.items() if values.min() < values.max()]
+    data = examples.where(examples.sampled)
+    names = [name for name, values in data.signals.items() if (values != values[:1]).any()]
     if not names or data.labels.all():
         return None
     # A user with many positives counts for more than one with few, but not in proportion.
@@ -75,7 +72,8 @@ def fit_trees(examples: Examples, seed: int) -> Trees | None:
         np.stack([data.signals[name] for name in names], dtype=np.float32).T,
         targets,
         group_id=data.rows,
-        baseline=starting_scores(data.signals) - np.log(_chance_of_sampling(data)),
+        baseline=starting_scores(data.signals)
+        - np.log(chance_of_sampling(data.labels, data.signals)),
     )
     options = {"iterations": TREES, "random_seed": seed, "thread_count": core_count()}
     model = catboost.CatBoost(PARAMETERS | options).fit(pool)
@@ -84,10 +82,6 @@ def fit_trees(examples: Examples, seed: int) -> Trees | None:
         grown = json.loads(Path(scratch, "model.json").read_bytes())["oblivious_trees"]
     importance = model.get_feature_importance(type="PredictionValuesChange") / 100
     return _converted(grown, names, dict(zip(names, np.nan_to_num(importance), strict=True)))
-
-
-def _chance_of_sampling(examples: Examples) -> np.ndarray:
-    return np.where(examples.labels | (examples.signals[RANK] < TOP_NEGATIVES), 1, SAMPLED_SHARE)
 
 
 def _converted(grown: list[dict], names: list[str], importance: dict[str, float]) -> Trees:

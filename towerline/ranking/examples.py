@@ -14,12 +14,15 @@ from towerline.index.item_sets import ItemSets
 from towerline.questions import NEXT_EVENT, Question
 from towerline.ranking.first_stage import Terms, ranker_for
 from towerline.ranking.pool import HISTORY, Pool, Sources, Tables
-from towerline.ranking.pool_signals import signals_of
+from towerline.ranking.pool_signals import RANK, signals_of
 from towerline.ranking.signals import Signals
 from towerline.runtime import RuntimeModel
 from towerline.threads import chunks, map_in_threads
 
 MAX_QUERIES, FEW_QUERIES, MOST_WINDOWS = 25_000, 4_000, 3
+# Negatives past the top of the first stage's list are sampled, with the logQ correction.
+TOP_NEGATIVES, SAMPLED_SHARE = 10, 0.08
+FOLDS, MOST_CHECKED = 4, 8_000
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class Examples:
     wanted: np.ndarray  # [queries], how many items, among the candidates or not
     signals: Signals  # each [candidates]
     labels: np.ndarray  # bool[candidates]
+    sampled: np.ndarray  # bool[candidates], those to train on
+    whole: np.ndarray  # bool[queries], those that have all their candidates, to be scored on
 
     def __len__(self) -> int:
         return len(self.users)
@@ -50,6 +55,8 @@ class Examples:
             joined("wanted"),
             {name: np.concatenate([p.signals[name] for p in parts]) for name in parts[0].signals},
             joined("labels"),
+            joined("sampled"),
+            joined("whole"),
         )
 
     def where(self, kept: np.ndarray) -> Self:
@@ -63,6 +70,8 @@ class Examples:
             self.wanted[asked],
             {name: values.take(kept) for name, values in self.signals.items()},
             self.labels[kept],
+            self.sampled[kept],
+            self.whole[asked],
         )
 
 
@@ -73,13 +82,16 @@ class Windows:
         self._model, self._terms, self.held_out = model, terms, held_out
         self._sources: dict[int, Sources] = {}
 
-    def examples(self, question: Question) -> Iterator[Examples]:
+    def examples(self, question: Question, scored: bool) -> Iterator[Examples]:
+        """If they are to be `scored`, queries stay whole: all, or one fold where they are many."""
         seed, count = self._model.settings.seed, 0
         for window in self.held_out.windows(question, MOST_WINDOWS):
             asked = window.ask(question, MAX_QUERIES - count, seed)
             if len(asked.queries):
                 vectors = self._model.towers.encode_users(asked.queries)
-                of_rows = partial(_examples, self._sources_for(asked), asked, vectors, question)
+                whole = scored & ((asked.users % FOLDS == 0) | (len(vectors) <= MOST_CHECKED))
+                sources = self._sources_for(asked)
+                of_rows = partial(_examples, sources, asked, vectors, question, whole)
                 yield from map_in_threads(of_rows, chunks(len(vectors)))
             if (count := count + len(asked.queries)) >= FEW_QUERIES:
                 return
@@ -107,6 +119,7 @@ def _examples(
     asked: ValidationSet,
     vectors: np.ndarray,
     question: Question,
+    whole: np.ndarray,
     rows: np.ndarray,
 ) -> Examples:
     first_stage, histories, vectors = sources.first_stage, asked.queries.histories, vectors[rows]
@@ -119,5 +132,11 @@ def _examples(
     wanted = ItemSets(relevant.indptr, relevant.indices)
     labels = wanted.find(candidates.rows, candidates.items) >= 0
     users, signals = asked.users[rows], signals_of(pool)
-    examples = Examples(candidates.offsets, users, wanted.lengths, signals, labels)
-    return examples.where(np.ones(len(labels), bool))
+    drawn = np.random.default_rng(rows[0]).random(len(labels))
+    sampled, whole = drawn < chance_of_sampling(labels, signals), whole[rows]
+    examples = Examples(candidates.offsets, users, wanted.lengths, signals, labels, sampled, whole)
+    return examples.where(sampled | whole[candidates.rows])
+
+
+def chance_of_sampling(labels: np.ndarray, signals: Signals) -> np.ndarray:
+    return np.where(labels | (signals[RANK] < TOP_NEGATIVES), 1, SAMPLED_SHARE)

@@ -33,7 +33,7 @@ def fit_terms(model: RuntimeModel, log: EventLog, settings: Settings) -> Terms:
     windows, trees, checks = windows_of(model, terms, log, VALIDATION), {}, {}
     for question in dict.fromkeys([NEXT_VISIT, fresh]):
         found, checks[question] = None, RankerCheck(queries=0)
-        if parts := list(windows.examples(question)):
+        if parts := list(windows.examples(question, scored=True)):
             found, checks[question] = checked_trees(Examples.concat(parts), model.settings.seed)
         logger.info("for the %s, %s", question, checks[question].finding)
         if found:
@@ -53,7 +53,7 @@ def refreshed_terms(terms: Terms, evaluated: RuntimeModel, log: EventLog) -> Ter
     for of_slice in VALIDATION, TEST:
         windows = windows_of(evaluated, terms, log, of_slice)
         for question, examples in parts.items():
-            examples += windows.examples(question)
+            examples += windows.examples(question, scored=False)
     trees = {
         question: fit_trees(Examples.concat(parts[question]), evaluated.settings.seed) or earlier
         for question, earlier in terms.trees.items()

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from towerline import ragged
-from towerline.ranking.training_set import TrainingSet
+from towerline.ranking.term_examples import TrainingSet
 
 # An L2 penalty towards the start, in units of one user's log-likelihood. It matters only where
 # validation events are few.

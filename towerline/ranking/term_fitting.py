@@ -11,7 +11,7 @@ from towerline.questions import FIRST_VISIT, NEXT_EVENT, Question, main_question
 from towerline.ranking.first_stage import Terms, popular_weights, ranker_for
 from towerline.ranking.signals import BY_EVENT, BY_OCCASION
 from towerline.ranking.softmax import fit_softmax
-from towerline.ranking.training_set import EncodedValidation, TrainingSet
+from towerline.ranking.term_examples import EncodedValidation, TrainingSet
 from towerline.runtime import RuntimeModel
 
 logger = logging.getLogger(__name__)

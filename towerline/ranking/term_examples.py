@@ -1,4 +1,4 @@
-"""The ranker's training data: held-out users' candidates, with their signals and labels."""
+"""The first stage's training data: held-out users' candidates, with signals and labels."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
