@@ -33,7 +33,7 @@ from towerline.ranking.trees import Trees
 
 TASKS = "beauty", "beauty-by-time", "retail", "retail/repeat", "bol-sessions", "tafeng", "gowalla"
 SOURCES = "own items", "co-visits", "neighbours", "lookalikes", "trending"
-GROUPS = "co-visits", "neighbours", "content", "vectors", "item", "user", "repeats"
+GROUPS = "co-visits", "neighbours", "content", "vectors", "item", "user"
 SEEDS = range(3)
 
 

@@ -95,11 +95,11 @@ class Pool:
     ) -> None:
         self.sources, self.vectors, self.seen, self.histories = sources, vectors, seen, histories
         tables, recency = sources.tables, _Recency(histories)
-        self.latest = recency.events(SHORT_HISTORY, recency.last, recency.decayed)
+        latest = recency.events(SHORT_HISTORY, recency.last, recency.decayed)
         self.by_content = recency.events(HISTORY, recency.last, recency.slowly_decayed)
         self.whole = recency.events(HISTORY, np.ones_like(recency.last), recency.slowly_decayed)
         self.covisits, self.neighbours = (
-            tables.covisits.sums(self.latest),
+            tables.covisits.sums(latest),
             tables.neighbours.sums(self.whole),
         )
         lookalikes = tables.lookalikes.sums(recency.events(SHORT_HISTORY, recency.slowly_decayed))

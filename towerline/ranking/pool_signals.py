@@ -58,7 +58,7 @@ def _by_vectors(pool: Pool) -> Signals:
     for row, start, stop in zip(against, edges, edges[1:], strict=False):
         products[:, start:stop] = row @ vectors.take(items[start:stop], axis=0).T
 
-    bonus = np.append(pool.seen.bonus, np.float32(0))[own := pool.seen.find(rows, items)]
+    bonus = np.append(pool.seen.bonus, np.float32(0))[pool.seen.find(rows, items)]
     score = products[0] + vectors[items, -1] + bonus
     affinity = products[0] / np.float32(first_stage.terms.towers or 1)
     keys, cosines = pool.first_keys, products[1:]
@@ -77,18 +77,7 @@ def _by_vectors(pool: Pool) -> Signals:
         "vectors: like the last item": cosines[0],
         "vectors: like any recent item": cosines.max(axis=0),
         "vectors: like recent items": cosines.sum(axis=0, dtype=float).astype(np.float32),
-    } | (_of_repeats(pool, own) | {"repeats: term": bonus} if pool.sources.allows_seen else {})
-
-
-def _of_repeats(pool: Pool, own: np.ndarray) -> Signals:
-    """`own` is each candidate's entry in `pool.seen`, or -1."""
-    found = {"repeats: had": own >= 0}
-    for events, names in (pool.latest, ("last", "latest")), (pool.whole, ("all", "recent")):
-        entries = pool.seen.find(events.rows, events.items)
-        for name, weights in zip(names, events.weights, strict=True):
-            shares = np.bincount(entries, weights, len(pool.seen.items) + 1).astype(np.float32)
-            found[f"repeats: share of {name} events"] = shares[own]
-    return found
+    }
 
 
 def _of_items(pool: Pool) -> Signals:
