@@ -10,7 +10,9 @@ from towerline.data import TIME
 from towerline.dates import DAY
 from towerline.evaluation.holdout import ROW, Holdout
 from towerline.features import Histories
+from towerline.ranking.item_tables import largest_in_rows
 from towerline.robust import event_limit
+from towerline.threads import map_in_threads
 
 HALF_LIFE_SECONDS = 60 * DAY
 # Co-visitation: the largest distance between two events, and how many recent events of a user are
@@ -40,14 +42,14 @@ def baseline_lists(
 
     blocks = [slice(n, n + _USERS_PER_BLOCK) for n in range(0, excluded.shape[0], _USERS_PER_BLOCK)]
     if not holdout.exclude_seen:
-        lists["again"] = scored_first(_repeat_scores(holdout), slice(None))
+        repeats = _repeat_scores(holdout)
+        lists["again"] = np.concatenate([scored_first(repeats[rows], rows) for rows in blocks])
     latest = _latest_events(holdout)
-    lists["follows"] = np.concatenate(
-        [
-            scored_first(latest[rows] @ covisits + SELF_WEIGHT * latest[rows], rows)
-            for rows in blocks
-        ]
-    )
+
+    def follows(rows: slice) -> np.ndarray:
+        return scored_first(latest[rows] @ covisits + SELF_WEIGHT * latest[rows], rows)
+
+    lists["follows"] = np.concatenate(map_in_threads(follows, blocks))
     return lists
 
 
@@ -112,10 +114,21 @@ def _scored_items_first(
     """Each row's scored items, best first, then the others that are not excluded, in `order`."""
     after_scored = np.maximum(np.arange(k) - np.diff(scores.indptr)[:, None], 0)
     lists = np.take_along_axis(_first_not_in(scores + excluded, order, k), after_scored, axis=1)
-    rows, places = _rows_and_positions(scores)
-    items = scores.indices[np.lexsort((_ranks(scores, order), -scores.data, rows))]
+    rows, _ = _rows_and_positions(scores)
+    # Only scores near a row's best k need the slow, exact sort.
+    near = np.flatnonzero(scores.data >= _lower_bounds(scores, rows, k)[rows])
+    rows, ranks = rows[near], _ranks(scores, order)[near]
+    places = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    items = scores.indices[near][np.lexsort((ranks, -scores.data[near], rows))]
     lists[rows[places < k], places[places < k]] = items[places < k]
     return lists
+
+
+def _lower_bounds(scores: csr_array, rows: np.ndarray, k: int) -> np.ndarray:
+    """For each row, a value that its best k scores reach."""
+    best, bounds = largest_in_rows(rows, scores.data, k), np.full(scores.shape[0], np.inf)
+    np.minimum.at(bounds, rows[best], scores.data[best])
+    return bounds
 
 
 def _ranks(own: csr_array, order: np.ndarray) -> np.ndarray:

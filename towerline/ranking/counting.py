@@ -2,6 +2,7 @@
 
 from bisect import bisect
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -18,7 +19,10 @@ COVISITS, NEIGHBOURS, LOOKALIKES = 40, 64, 30
 LONGEST_HISTORY, LONGEST_POSTINGS = 200, 200
 # The products that one table may take: so many, and so many more for each entry of its input.
 _PRODUCTS, _PRODUCTS_AN_ENTRY = 60_000_000, 10
-_PRODUCTS_PER_BLOCK = 2_000_000
+_PRODUCTS_PER_BLOCK = 1_000_000
+
+Block = tuple[sparse.csr_array, list[np.ndarray]]
+"""Some rows of a table: where their entries are, and each kind of their values."""
 
 
 def count_covisits(histories: Histories, n_items: int) -> ItemTable:
@@ -27,26 +31,34 @@ def count_covisits(histories: Histories, n_items: int) -> ItemTable:
     One kind of value is the share of an item's events that the other follows. The second counts
     both directions, as a cosine, and picks the entries that are kept.
     """
-    follows, counts = sparse.csr_array((n_items, n_items), dtype=np.float32), np.zeros(n_items)
-    for block in histories.blocks_without_outliers():
-        rows, items = block.rows, block.items
-        counts += np.bincount(items, minlength=n_items)
-        earlier, later, weights = [], [], []
-        for step in range(1, WINDOW + 1):
-            paired = (rows[step:] == rows[:-step]) & (items[step:] != items[:-step])
-            earlier.append(items[:-step][paired])
-            later.append(items[step:][paired])
-            weights.append(np.full(paired.sum(), 1 / step, np.float32))
-        pairs = np.concatenate(earlier), np.concatenate(later)
-        follows += sparse.csr_array((np.concatenate(weights), pairs), follows.shape)
-    norms = _diagonal((counts + SMOOTHING) ** -0.5)
-    both = sparse.csr_array(follows + follows.T)
-    table = _pruned(lambda rows: norms[rows] @ both @ norms, np.diff(both.indptr), COVISITS)
-    if not len(table.items):
-        return ItemTable.empty(n_items, kinds=2)
-    rows = ragged.row_of_each(table.offsets)
-    forward = follows[rows, table.items] / (counts + SMOOTHING)[rows]
-    return ItemTable(table.offsets, table.items, np.vstack([table.values, forward], dtype="f"))
+    lengths, items = histories.lengths, histories.items
+    counted = np.repeat(lengths <= event_limit(lengths), lengths)
+    # [items, events], as only the places of each item's events.
+    occurs = sparse.csc_array((counted, items, np.arange(len(items) + 1)), (n_items, len(items)))
+    occurs = occurs.tocsr()
+    occurs.eliminate_zeros()
+    counts = np.diff(occurs.indptr)
+    norms = ((counts + SMOOTHING) ** -0.5).astype(np.float32)
+    steps = np.r_[-WINDOW:0, 1 : WINDOW + 1]
+    # The imaginary part counts forwards only, so that one product gives both.
+    weights = ((1 + 1j * (steps > 0)) / np.abs(steps)).astype(np.complex64)
+
+    def rows_of(rows: slice) -> Block:
+        block = occurs[rows]
+        events = block.indices[:, None]
+        user = np.searchsorted(histories.offsets, events, "right")
+        near = events + steps
+        inside = (near >= histories.offsets[user - 1]) & (near < histories.offsets[user])
+        entries = (weights * inside).ravel(), items.take(near, mode="clip").ravel()
+        windows = sparse.csr_array(
+            (*entries, np.arange(len(events) + 1) * len(steps)), (len(events), n_items)
+        )
+        each = np.ones(len(events), np.complex64), np.arange(len(events)), block.indptr
+        sums = sparse.csr_array(each, (block.shape[0], len(events))) @ windows
+        norm = norms[rows].repeat(np.diff(sums.indptr))
+        return sums, [sums.data.real * norm * norms[sums.indices], sums.data.imag * norm**2]
+
+    return _pruned(rows_of, counts * len(steps), COVISITS)
 
 
 def count_neighbours(histories: Histories, n_items: int) -> ItemTable:
@@ -59,7 +71,7 @@ def count_neighbours(histories: Histories, n_items: int) -> ItemTable:
     by_user, by_item = np.diff(had.indptr), np.bincount(had.indices, minlength=n_items) + 1
     to_users = sparse.csr_array(_diagonal(by_item**-0.75) @ had.T)
     to_items = _diagonal(by_user**-0.5) @ had @ _diagonal(by_item**-0.25)
-    return _pruned(lambda rows: to_users[rows] @ to_items, had.T @ by_user, NEIGHBOURS)
+    return _pruned(partial(_product, to_users, to_items), had.T @ by_user, NEIGHBOURS)
 
 
 def count_lookalikes(tfidf: sparse.csr_array, popularity: np.ndarray) -> ItemTable:
@@ -72,7 +84,7 @@ def count_lookalikes(tfidf: sparse.csr_array, popularity: np.ndarray) -> ItemTab
     offsets, entries = ragged.spans(starts, starts + kept)
     arrays = postings.data[entries], order[postings.indices[entries]], offsets
     postings = sparse.csr_array(arrays, postings.shape)
-    return _pruned(lambda rows: tfidf[rows] @ postings, (tfidf > 0) @ kept, LOOKALIKES)
+    return _pruned(partial(_product, tfidf, postings), (tfidf > 0) @ kept, LOOKALIKES)
 
 
 def _longest_within(products_at: Callable[[int], int], entries: int) -> int:
@@ -80,22 +92,27 @@ def _longest_within(products_at: Callable[[int], int], entries: int) -> int:
     return bisect(range(1, 1 << 10), budget, key=products_at)
 
 
-def _pruned(rows_of: Callable[[slice], sparse.csr_array], costs: np.ndarray, k: int) -> ItemTable:
+def _product(left: sparse.csr_array, right: sparse.csr_array, rows: slice) -> Block:
+    product = left[rows] @ right
+    return product, [product.data]
+
+
+def _pruned(rows_of: Callable[[slice], Block], costs: np.ndarray, k: int) -> ItemTable:
     """The `k` largest entries off the diagonal in each row of a matrix that is never held whole."""
 
     def best_of(rows: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        block = rows_of(rows)
+        block, kinds = rows_of(rows)
         row = ragged.row_of_each(block.indptr)
-        values = np.where(block.indices == row + rows.start, 0, block.data).astype(np.float32)
-        kept = largest_in_rows(row, values, k)
+        kept = largest_in_rows(row, kinds[0] * (block.indices != row + rows.start), k)
+        values = np.array([kind[kept] for kind in kinds], np.float32)
         lengths = np.bincount(row[kept], minlength=block.shape[0])
-        return lengths, block.indices[kept].astype(np.int32), values[kept]
+        return lengths, block.indices[kept].astype(np.int32), values
 
     blocks = np.cumsum(costs + k) // _PRODUCTS_PER_BLOCK
     edges = [*np.flatnonzero(ragged.changes(blocks)).tolist(), len(costs)]
     parts = map_in_threads(best_of, [slice(*each) for each in pairwise(edges)])
-    lengths, items, values = map(np.concatenate, zip(*parts, strict=True))
-    return ItemTable(ragged.offsets_of(lengths), items, values[None])
+    lengths, items, values = map(np.hstack, zip(*parts, strict=True))
+    return ItemTable(ragged.offsets_of(lengths), items, values)
 
 
 def _diagonal(values: np.ndarray) -> sparse.csr_array:

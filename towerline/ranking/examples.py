@@ -19,7 +19,7 @@ from towerline.ranking.signals import Signals
 from towerline.runtime import RuntimeModel
 from towerline.threads import chunks, map_in_threads
 
-MAX_QUERIES, FEW_QUERIES, MOST_WINDOWS = 25_000, 4_000, 3
+MAX_QUERIES, FEW_QUERIES, MOST_WINDOWS = 16_000, 4_000, 3
 # Negatives past the top of the first stage's list are sampled, with the logQ correction.
 TOP_NEGATIVES, SAMPLED_SHARE = 10, 0.08
 FOLDS, MOST_CHECKED = 4, 8_000
@@ -131,7 +131,10 @@ def _examples(
     candidates, relevant = pool.candidates, asked.relevant[rows]
     wanted = ItemSets(relevant.indptr, relevant.indices)
     labels = wanted.find(candidates.rows, candidates.items) >= 0
-    users, signals = asked.users[rows], signals_of(pool)
+    # Signals are computed only for the queries that will be kept.
+    kept = (np.bincount(candidates.rows, labels, len(rows)) > 0)[candidates.rows]
+    pool.candidates = candidates = ItemSets.of_pairs(candidates.pairs[kept], len(rows))
+    users, labels, signals = asked.users[rows], labels[kept], signals_of(pool)
     drawn = np.random.default_rng(rows[0]).random(len(labels))
     sampled, whole = drawn < chance_of_sampling(labels, signals), whole[rows]
     examples = Examples(candidates.offsets, users, wanted.lengths, signals, labels, sampled, whole)

@@ -10,7 +10,7 @@ from towerline.ranking.signals import Signals, require_signals
 # Leaves are whole multiples of this, so that no order of summation rounds differently.
 LEAF_STEP = 2.0**-14
 # Small enough for a block's comparisons to stay in the CPU's cache.
-_ROWS_PER_BLOCK = 1024
+_ROWS_PER_BLOCK = 512
 
 
 class Trees(BaseModel, frozen=True):
@@ -41,7 +41,7 @@ class Trees(BaseModel, frozen=True):
         sums = np.empty(values.shape[1], np.int32)
         for start in range(0, len(sums), _ROWS_PER_BLOCK):
             block = slice(start, start + _ROWS_PER_BLOCK)
-            passed = (values[columns, block] > borders).view(np.uint8)
+            passed = (values[:, block].take(columns, axis=0) > borders).view(np.uint8)
             leaf = passed.take(tests[-1], axis=0)
             for level in tests[-2::-1]:
                 leaf += leaf
