@@ -51,7 +51,7 @@ def test_defaults(compiled, target, gpu):
     result = compiled(target)
     assert result.gpus() == {"train": (gpu, 1), "refresh": (gpu, 1)}
     assert bool(result.kubernetes) == (target == "kfp")
-    assert len(result.tasks) == 9
+    assert len(result.tasks) == 10
     for step, container in result.containers.items():
         assert container["image"] == IMAGE
         assert "pip install" not in " ".join(container["command"])

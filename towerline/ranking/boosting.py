@@ -16,7 +16,7 @@ from towerline.threads import core_count
 FEWEST_QUERIES = 30
 ENOUGH_TO_CHECK = 1_000
 TREES, DEPTH = 120, 6
-# Each level sees few of the signals, and leaves shrink hard: labels are few and noisy.
+# Labels are few and noisy, so splits are partly random and leaves shrink hard.
 PARAMETERS = {
     "loss_function": "QuerySoftMax",
     "learning_rate": 0.25,
@@ -25,7 +25,7 @@ PARAMETERS = {
     "border_count": 32,
     "l2_leaf_reg": 60,
     "score_function": "L2",
-    "random_strength": 1,
+    "random_strength": 8,
     "bootstrap_type": "No",
     "leaf_estimation_method": "Newton",
     "leaf_estimation_iterations": 1,
