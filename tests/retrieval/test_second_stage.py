@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from towerline import FeatureExtractor, Recommender, Retriever, Schema, Settings, ingest
 from towerline.data import VALIDATION
 from towerline.evaluation import evaluate
+from towerline.evaluation.refresh_checks import fault_of_lists
 from towerline.questions import NEXT_EVENT, NEXT_VISIT
 from towerline.ranking import examples, second_stage
 from towerline.ranking.fitting import refreshed_terms, windows_of
@@ -166,6 +167,11 @@ def test_the_refresh_trains_the_gated_trees_on_the_test_slice_too(chain):
     refreshed = refreshed_terms(terms, chain.model, chain.log)
     assert list(refreshed.trees) == list(terms.trees) == [NEXT_VISIT, NEXT_EVENT]
     assert refreshed.trees[NEXT_VISIT] != terms.trees[NEXT_VISIT]
+
+
+def test_strong_trees_do_not_make_a_sound_refresh_look_broken(chain):
+    serving = Retriever.build(chain.model, chain.log, chain.settings, terms=chain.retriever.terms)
+    assert fault_of_lists(serving, chain.retriever, floor=0.5) is None
 
 
 def test_a_new_item_is_a_candidate_and_counts_in_a_history(chain):

@@ -45,10 +45,12 @@ def fault_of_vectors(serving: Retriever, evaluated: Retriever, settings: Setting
 
 
 def fault_of_lists(serving: Retriever, evaluated: Retriever, floor: float) -> str | None:
-    """Whole lists, as they are served, on the events that only the refreshed model has seen.
+    """The first stage's lists, on the events that only the refreshed model has seen.
 
     It should do far better on those than the evaluated model, so doing clearly worse is a fault.
+    The trees are left out: to the refreshed ones those are own items, which they may never rank.
     """
+    serving, evaluated = serving.first_stage(), evaluated.first_stage()
     users, had, newer = _newer_events(serving, evaluated)
     if len(users) < 2:
         return None
