@@ -169,6 +169,7 @@ def test_the_refresh_trains_the_gated_trees_on_the_test_slice_too(chain):
     assert refreshed.trees[NEXT_VISIT] != terms.trees[NEXT_VISIT]
 
 
+@pytest.mark.parametrize("chain", ["exclude"], indirect=True)
 def test_strong_trees_do_not_make_a_sound_refresh_look_broken(chain):
     serving = Retriever.build(chain.model, chain.log, chain.settings, terms=chain.retriever.terms)
     assert fault_of_lists(serving, chain.retriever, floor=0.5) is None
