@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from towerline.data import VALIDATION, EventLog
+from towerline.data import EventLog
 from towerline.dates import DAY
 from towerline.features.histories import Histories, Queries
 from towerline.features.rows import FeatureRows
@@ -48,21 +48,6 @@ class ValidationSet:
     """bool[items]: those that spike in the slice. They are neither positives nor negatives."""
     users: np.ndarray
     """Each query's row in `past`."""
-
-    @classmethod
-    def of(
-        cls,
-        log: EventLog,
-        fitted_users: pd.Index,
-        item_ids: pd.Index,
-        user_features: FeatureRows,
-        question: Question,
-        max_users: int,
-        seed: int,
-        of_slice: int = VALIDATION,
-    ) -> ValidationSet:
-        held_out = HeldOutSlice.of(log, fitted_users, item_ids, user_features, of_slice)
-        return held_out.ask(question, max_users, seed)
 
 
 @dataclass(frozen=True)

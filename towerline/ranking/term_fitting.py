@@ -6,7 +6,7 @@ import numpy as np
 
 from towerline.data import TEST, VALIDATION, EventLog
 from towerline.features import Histories
-from towerline.features.validation import ValidationSet, median_gap, prediction_horizon
+from towerline.features.validation import HeldOutSlice, median_gap, prediction_horizon
 from towerline.questions import FIRST_VISIT, NEXT_EVENT, Question, main_question
 from towerline.ranking.first_stage import Terms, popular_weights, ranker_for
 from towerline.ranking.signals import BY_EVENT, BY_OCCASION
@@ -107,7 +107,7 @@ def _encode(
 ) -> EncodedValidation | None:
     features, towers, seed = model.features, model.towers, model.settings.seed
     fitted = features.user_ids, features.item_ids, features.users
-    validation = ValidationSet.of(log, *fitted, question, MAX_USERS, seed, of_slice)
+    validation = HeldOutSlice.of(log, *fitted, of_slice).ask(question, MAX_USERS, seed)
     if not len(validation.queries):
         return None
     optional = BY_OCCASION if log.schema.clock != "none" else frozenset()

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from towerline.data import TRAIN, EventLog
+from towerline.data import TRAIN, VALIDATION, EventLog
 from towerline.features import Histories
 from towerline.features.batching.batches import BatchLayout, TrainingBatches
-from towerline.features.validation import ValidationSet, prediction_horizon
+from towerline.features.validation import HeldOutSlice, prediction_horizon
 from towerline.model import devices, weights
 from towerline.model.hyperparameters import (
     Hyperparameters,
@@ -71,14 +71,9 @@ def train(
             logger.info("the earlier model has another schema or size; training from scratch")
             start_from = None
     _prepare(model, chosen, histories, start_from)
-    validation = ValidationSet.of(
-        log,
-        extractor.user_ids_,
-        extractor.item_ids_,
-        extractor.user_features_,
-        main_question(log.split.sessions),
-        VALIDATION_USERS,
-        settings.seed,
+    fitted = extractor.user_ids_, extractor.item_ids_, extractor.user_features_
+    validation = HeldOutSlice.of(log, *fitted, VALIDATION).ask(
+        main_question(log.split.sessions), VALIDATION_USERS, settings.seed
     )
     job = Job(
         batches_for(model, log, [TRAIN]),
