@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Compiled bytecode cuts the import of TensorFlow, which several steps pay, to a third.
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode
 
-.PHONY: run test lint image-test requirements
+.PHONY: run test lint image-test requirements servers
 
 run: .venv/installed
 	$(BIN)/towerline run $(ARGS)
@@ -20,6 +20,13 @@ lint: .venv/installed-dev
 # Builds the image with buildah and runs every compiled step in it. Needs root.
 image-test: .venv/installed-dev
 	$(BIN)/python -m tests.image.check $(ARGS)
+
+# The real S3 and Kubernetes servers that some tests start. Needs micromamba.
+servers: .venv/servers/bin/weed
+
+.venv/servers/bin/weed: | $(BIN)/uv
+	micromamba create --yes --quiet --prefix $(abspath .venv/servers) --channel conda-forge \
+		'seaweedfs>=4.18' 'kubernetes-server>=1.34' etcd
 
 requirements: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --no-header --no-annotate pyproject.toml --all-extras --upgrade -o requirements.txt
