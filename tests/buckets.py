@@ -1,18 +1,24 @@
 """Buckets on loopback, for the real storage clients to talk to."""
 
+import atexit
 import base64
 import email
+import functools
 import itertools
 import json
 import logging
 import socket
+import tempfile
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import google_crc32c
 import pytest
+
+from tests.programs import free_ports, program, running
 
 
 @contextmanager
@@ -32,6 +38,13 @@ def moto_bucket():
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
+    application, lock = server._server.app, threading.Lock()
+
+    def one_at_a_time(*arguments):  # moto checks a condition and writes in two steps
+        with lock:
+            return application(*arguments)
+
+    server._server.app = one_at_a_time
     try:
         with _environment(AWS_ENDPOINT_URL=f"http://127.0.0.1:{server.get_host_and_port()[1]}"):
             boto3.client("s3").create_bucket(Bucket="shop")
@@ -41,8 +54,52 @@ def moto_bucket():
 
 
 @contextmanager
+def _seaweedfs_server():
+    """The URL of a real S3 server with the bucket `shop`. It checks each request's signature."""
+    import boto3
+    from botocore.config import Config
+
+    weed, ports = program("weed"), iter(free_ports(8))
+    ports = {
+        f"{service}.{kind}": next(ports)
+        for service in ("master", "volume", "filer", "s3")
+        for kind in ("port", "port.grpc")
+    }
+    url = f"http://127.0.0.1:{ports['s3.port']}"
+    client = boto3.client("s3", endpoint_url=url, config=Config(retries={"total_max_attempts": 1}))
+
+    def takes_writes():
+        if not client.list_buckets()["Buckets"]:
+            client.create_bucket(Bucket="shop")
+        return client.put_object(Bucket="shop", Key="ready", Body=b"x")
+
+    with tempfile.TemporaryDirectory() as folder:
+        # It takes its one user's keys from the AWS_* variables.
+        command = [weed, "server", "-s3", "-ip=127.0.0.1", "-dir=.", "-master.peers=none"]
+        command += ["-master.telemetry=false", "-s3.port.iceberg=0", "-volume.max=100"]
+        command += ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
+        command += [f"-{flag}={port}" for flag, port in ports.items()]
+        with running(command, Path(folder, "weed.log"), takes_writes):
+            yield url
+
+
+@functools.cache
+def seaweedfs_url():
+    """One server for all tests of a process: a new one delays its first conditional write."""
+    stack = ExitStack()
+    atexit.register(stack.close)
+    return stack.enter_context(_seaweedfs_server())
+
+
+@contextmanager
+def seaweedfs_bucket():
+    with _environment(AWS_ENDPOINT_URL=seaweedfs_url()):
+        yield "s3://shop"
+
+
+@contextmanager
 def emulated_gcs_bucket():
-    """gcp-storage-emulator, which ignores conditions on writes."""
+    """gcp-storage-emulator, which ignores conditions on writes. Runs refuse it as a root."""
     from gcp_storage_emulator.server import create_server
 
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -62,6 +119,7 @@ def strict_gcs_server():
     server = ThreadingHTTPServer(("127.0.0.1", 0), _StrictGcs)
     server.objects, server.generations, server.lock = {}, itertools.count(1), threading.Lock()
     server.outages, server.lost_answers = 0, 0
+    server.page_size, server.drops_later_pages = 3, False
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     try:
         with _environment(STORAGE_EMULATOR_HOST=f"http://127.0.0.1:{server.server_port}"):
@@ -69,6 +127,12 @@ def strict_gcs_server():
     finally:
         server.shutdown()
         server.server_close()
+
+
+@contextmanager
+def gcs_bucket():
+    with strict_gcs_server():
+        yield "gs://shop"
 
 
 class _StrictGcs(BaseHTTPRequestHandler):
@@ -122,13 +186,14 @@ class _StrictGcs(BaseHTTPRequestHandler):
                 is_folder = bool(slash and "delimiter" in query)
                 entries.add((f"{prefix}{first}/" if is_folder else name, is_folder))
         start = int(query.get("pageToken", 0))
-        page = sorted(entries)[start : start + 3]
+        end = start + min(int(query.get("maxResults", 1000)), self.server.page_size)
+        page = sorted(entries)[start:end]
         listing = {
             "items": [{"name": name} for name, is_folder in page if not is_folder],
             "prefixes": [name for name, is_folder in page if is_folder],
         }
-        if start + 3 < len(entries):
-            listing["nextPageToken"] = str(start + 3)
+        if end < len(entries) and not self.server.drops_later_pages:
+            listing["nextPageToken"] = str(end)
         self._answer(200, json.dumps(listing).encode())
 
     def _answer(self, status, content=b"{}", generation=0):

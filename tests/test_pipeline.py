@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.buckets import moto_bucket
+from tests.buckets import seaweedfs_bucket
 from tests.steps.running import SCHEMA, last_record, shop_events
 from towerline.registry import Registry, resolve_model
 from towerline.retrieval import Retriever
@@ -62,7 +62,7 @@ def first(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def s3():
-    with moto_bucket() as bucket:
+    with seaweedfs_bucket() as bucket:
         yield bucket
 
 

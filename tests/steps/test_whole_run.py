@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tests.buckets import emulated_gcs_bucket
+from tests.buckets import gcs_bucket
 from tests.steps.running import last_record, run_ingest, run_step, shop_events
 from towerline.registry import Registry, resolve_model
 from towerline.retrieval import Retriever
@@ -27,7 +27,7 @@ SETTINGS = {
 def run(tmp_path_factory):
     """A run up to publishing, whose first attempt at training was pre-empted."""
     folder = tmp_path_factory.mktemp("artifacts")
-    with emulated_gcs_bucket() as bucket:
+    with gcs_bucket() as bucket:
         root, storage = f"{bucket}/root", open_storage(bucket)
         storage.write("events/1.csv", shop_events(30)[:3000].to_csv(index=False).encode())
         storage.write("events/2.csv", shop_events(30)[3000:].to_csv(index=False).encode())

@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-from tests.buckets import moto_bucket, strict_gcs_server
+from tests.buckets import moto_bucket, seaweedfs_url, strict_gcs_server
 
 
 @pytest.fixture(scope="module")
@@ -19,10 +19,13 @@ def gcs():
         yield server
 
 
-@pytest.fixture(params=["local", "gcs", "s3"])
-def root(request, tmp_path):
+@pytest.fixture(params=["local", "gcs", "s3", "seaweedfs"])
+def root(request, tmp_path, monkeypatch):
     """An empty root on each kind of storage."""
     if request.param == "local":
         return str(tmp_path / "root")
-    request.getfixturevalue(request.param)
+    if request.param == "seaweedfs":
+        monkeypatch.setenv("TOWERLINE_S3_ENDPOINT", seaweedfs_url())
+    else:
+        request.getfixturevalue(request.param)
     return f"{'gs' if request.param == 'gcs' else 's3'}://shop/{uuid.uuid4().hex}/root"

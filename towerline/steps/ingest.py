@@ -16,6 +16,7 @@ from towerline.steps.freshness import check_freshness, find_identical_version
 from towerline.steps.garbage_collection import collect_garbage
 from towerline.steps.inputs import EXAMPLE, open_inputs, parse_json, source_name
 from towerline.steps.plan import RunPlan, code_version, schema_of, version_record, write_text
+from towerline.storage.probe import check_root
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +41,7 @@ def ingest(
     with step("ingest", root, run_id or new_id()) as run, TemporaryDirectory() as scratch:
         run.update(source=source_name(events))
         chosen = Settings.checked(parse_json(settings, "settings"), "settings")
+        check_root(run.registry.storage)
         live = _live_version(run)
         sources = open_inputs(schema, events, users, items, Path(scratch))
         check_towers_have_input(sources[0], chosen)

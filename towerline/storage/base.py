@@ -12,6 +12,12 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
+from towerline.errors import TowerlineError
+
+
+class AccessError(TowerlineError):
+    """A bucket cannot be used from here. A machine with other credentials or routes may reach it."""
+
 
 class StoredObject(NamedTuple):
     content: bytes
@@ -32,8 +38,8 @@ class Storage(ABC):
         """The path or URI of `key`."""
 
     @abstractmethod
-    def keys(self, prefix: str) -> Iterator[str]:
-        """Every key that starts with `prefix`."""
+    def keys(self, prefix: str, page_size: int = 1000) -> Iterator[str]:
+        """Every key that starts with `prefix`. A bucket is asked for `page_size` at a time."""
 
     @abstractmethod
     def folders(self, folder: str) -> list[str]:
@@ -73,7 +79,7 @@ class LocalStorage(Storage):
     def uri(self, key: str = "") -> str:
         return str(self.folder / key)
 
-    def keys(self, prefix: str) -> Iterator[str]:
+    def keys(self, prefix: str, page_size: int = 1000) -> Iterator[str]:
         for file in sorted((self.folder / prefix.rpartition("/")[0]).rglob("*")):
             key = file.relative_to(self.folder).as_posix()
             if key.startswith(prefix) and file.is_file():

@@ -10,7 +10,7 @@ from google.cloud.storage import Blob, Client
 from google.cloud.storage.retry import DEFAULT_RETRY
 
 from towerline.errors import TowerlineError
-from towerline.storage.base import Storage, StoredObject, content_type
+from towerline.storage.base import AccessError, Storage, StoredObject, content_type
 
 
 class GoogleStorage(Storage):
@@ -25,9 +25,9 @@ class GoogleStorage(Storage):
     def uri(self, key: str = "") -> str:
         return f"gs://{self._name}/{self._prefix}{key}".rstrip("/")
 
-    def keys(self, prefix: str) -> Iterator[str]:
+    def keys(self, prefix: str, page_size: int = 1000) -> Iterator[str]:
         with self._translate_errors(prefix):
-            for blob in self._bucket.list_blobs(prefix=self._prefix + prefix):
+            for blob in self._bucket.list_blobs(prefix=self._prefix + prefix, page_size=page_size):
                 yield blob.name.removeprefix(self._prefix)
 
     def folders(self, folder: str) -> list[str]:
@@ -77,4 +77,5 @@ class GoogleStorage(Storage):
         try:
             yield
         except (GoogleAPIError, GoogleAuthError) as error:
-            raise TowerlineError(f"{self.uri(key)}: {error}") from error
+            kind = TowerlineError if isinstance(error, NotFound) else AccessError
+            raise kind(f"{self.uri(key)}: {error}") from error

@@ -7,16 +7,18 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from towerline.errors import TowerlineError
-from towerline.storage.base import LocalStorage, Storage
+from towerline.storage.base import AccessError, LocalStorage, Storage
+from towerline.storage.probe import check_listing
 
 _MAX_THREADS = 8
+_SMALLEST_FULL_PAGE = 100
 
 
 def is_remote(location: str | Path) -> bool:
     return "://" in str(location)
 
 
-def open_storage(location: str | Path) -> Storage:
+def open_storage(location: str | Path, s3_endpoint: str | None = None) -> Storage:
     """The storage at a local folder, or at a gs://, s3:// or minio:// prefix."""
     if not is_remote(location):
         return LocalStorage(location)
@@ -29,23 +31,31 @@ def open_storage(location: str | Path) -> Storage:
     try:
         from towerline.storage.s3 import S3Storage
     except ModuleNotFoundError:
-        raise TowerlineError(f"{location}: needs boto3; install towerline[s3]") from None
-    return S3Storage(scheme, bucket, prefix)
+        raise AccessError(f"{location}: needs boto3; install towerline[s3]") from None
+    return S3Storage(scheme, bucket, prefix, s3_endpoint)
+
+
+def list_input(location: str, s3_endpoint: str | None = None) -> tuple[Storage, list[str]]:
+    """The bucket of a file, folder or glob, and the keys that it selects: at least one."""
+    scheme, bucket, pattern = _split_uri(location)
+    storage = open_storage(f"{scheme}://{bucket}", s3_endpoint)
+    fixed_start = re.split(r"[*?\[]", pattern)[0]
+    listed = list(storage.keys(fixed_start))
+    if len(listed) >= _SMALLEST_FULL_PAGE:
+        check_listing(storage, fixed_start, listed)
+    if not (keys := [key for key in listed if _is_selected(key, pattern)]):
+        raise TowerlineError(f"{location}: no such file, folder or matching files")
+    return storage, keys
 
 
 def fetch_input(location: str, into: Path) -> str:
     """A local file, folder or glob that holds the same files as `location`."""
     if not is_remote(location):
         return location
-    scheme, bucket, pattern = _split_uri(location)
-    storage = open_storage(f"{scheme}://{bucket}")
-    fixed_start = re.split(r"[*?\[]", pattern)[0]
-    keys = [key for key in storage.keys(fixed_start) if _is_selected(key, pattern)]
-    if not keys:
-        raise TowerlineError(f"{location}: no such file, folder or matching files")
+    storage, keys = list_input(location)
     # Paths are kept, because partitioned Parquet holds columns in its folders' names.
     parallel_map(lambda key: storage.download(key, local_file(into, key)), keys)
-    return str(into / pattern)
+    return str(into / _split_uri(location)[2])
 
 
 def local_file(folder: Path, key: str) -> Path:

@@ -1,5 +1,6 @@
 """Storage under an s3:// or minio:// prefix."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,26 +12,38 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from towerline.errors import TowerlineError
-from towerline.storage.base import Storage, StoredObject, content_type
+from towerline.storage.base import AccessError, Storage, StoredObject, content_type
+from towerline.storage.variables import S3_ACCESS_KEY, S3_ENDPOINT, S3_SECRET_KEY
 
 _NOT_FOUND = ("NoSuchKey", "404")
 _PRECONDITION_FAILED = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
+_FAULTS_OF_THE_STORE = ("NoSuchBucket", "NotImplemented")
 
 
 class S3Storage(Storage):
-    """Credentials and, for MinIO, AWS_ENDPOINT_URL come from boto3's usual sources."""
+    """The endpoint and keys come from TOWERLINE_S3_* variables, or else boto3's usual sources."""
 
-    def __init__(self, scheme: str, bucket: str, prefix: str) -> None:
+    def __init__(self, scheme: str, bucket: str, prefix: str, endpoint: str | None = None) -> None:
         self._scheme, self._bucket, self._prefix = scheme, bucket, prefix
-        retries = Config(retries={"mode": "standard", "max_attempts": 5})
         with self._translate_errors(""):
-            self._client = boto3.client("s3", config=retries)
+            self._client = boto3.client(
+                "s3",
+                endpoint_url=os.environ.get(S3_ENDPOINT, endpoint),
+                aws_access_key_id=os.environ.get(S3_ACCESS_KEY),
+                aws_secret_access_key=os.environ.get(S3_SECRET_KEY),
+                config=Config(retries={"mode": "standard", "max_attempts": 5}, connect_timeout=10),
+            )
+        if scheme == "minio" and self._client.meta.endpoint_url.endswith(".amazonaws.com"):
+            raise TowerlineError(
+                f"{self.uri()}: minio:// needs its server's URL, in {S3_ENDPOINT} or, for a "
+                "platform's steps, platform.s3_endpoint"
+            )
 
     def uri(self, key: str = "") -> str:
         return f"{self._scheme}://{self._bucket}/{self._prefix}{key}".rstrip("/")
 
-    def keys(self, prefix: str) -> Iterator[str]:
-        for entry in self._listing(prefix, "Contents"):
+    def keys(self, prefix: str, page_size: int = 1000) -> Iterator[str]:
+        for entry in self._listing(prefix, "Contents", MaxKeys=page_size):
             yield entry["Key"].removeprefix(self._prefix)
 
     def folders(self, folder: str) -> list[str]:
@@ -76,7 +89,7 @@ class S3Storage(Storage):
             Body=content, ContentType=content_type(key), **self._object(key), **condition
         )
 
-    def _listing(self, prefix: str, field: str, **options: str) -> Iterator[dict[str, Any]]:
+    def _listing(self, prefix: str, field: str, **options: Any) -> Iterator[dict[str, Any]]:
         pages = self._client.get_paginator("list_objects_v2")
         with self._translate_errors(prefix):
             for page in pages.paginate(
@@ -90,5 +103,7 @@ class S3Storage(Storage):
         try:
             yield
         except (ClientError, BotoCoreError, Boto3Error) as error:
-            if not (isinstance(error, ClientError) and error.response["Error"]["Code"] in ignore):
-                raise TowerlineError(f"{self.uri(key)}: {error}") from error
+            code = error.response["Error"]["Code"] if isinstance(error, ClientError) else None
+            if code not in ignore:
+                kind = TowerlineError if code in _FAULTS_OF_THE_STORE else AccessError
+                raise kind(f"{self.uri(key)}: {error}") from error
