@@ -1,6 +1,6 @@
 # One image for every pipeline step and for the server.
-#   docker build -t IMAGE .                      steps on the CPU
-#   docker build -t IMAGE --build-arg GPU=1 .    adds the CUDA libraries
+#   docker build --platform linux/amd64 -t IMAGE .                      steps on the CPU
+#   docker build --platform linux/amd64 -t IMAGE --build-arg GPU=1 .    adds the CUDA libraries
 ARG BASE_IMAGE=python:3.14-slim-bookworm
 FROM ${BASE_IMAGE}
 

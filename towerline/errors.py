@@ -8,6 +8,10 @@ class TowerlineError(Exception):
     """Something the user can put right. The message names the file, column or setting."""
 
 
+class UnreachableError(TowerlineError):
+    """A connection failure or a transient error, which is worth retrying."""
+
+
 def hint(name: str, known: Collection[str]) -> str:
     """For a message about an unknown name: the known one that is near it, or else all of them."""
     if nearest := difflib.get_close_matches(name, known, n=1):

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.model import workers
-from towerline.model import is_chief
+from towerline.nodes import is_chief
 
 WORKER = f"{shlex.quote(sys.executable)} -m tests.model.workers"
 

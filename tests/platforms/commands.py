@@ -6,11 +6,13 @@ from contextlib import closing
 import pytest
 from typer.testing import CliRunner
 
+from tests.buckets import strict_gcs_server
 from tests.platforms import servers
 from towerline.cli import app
 from towerline.platforms.remote import compile_spec
 
 SPECS = {}
+NOT_COMPILED = {"host", "api_endpoint", "name", "namespace", "root", "cron", "time_zone"}
 SCHEMA = {"user": {"who": "id"}, "item": {"what": "id", "größe": "number"}, "timestamp": "when"}
 
 
@@ -24,8 +26,8 @@ def towerline(*arguments):
 class Account:
     """A config file that names the stand-in, and data flags that it accepts."""
 
-    def __init__(self, target, server, folder):
-        self.target, self.server = target, server
+    def __init__(self, target, server, folder, bucket=None):
+        self.target, self.server, self.bucket = target, server, bucket
         place = {
             "kfp": {"host": server.url, "namespace": "shop"},
             "vertex": {"api_endpoint": server.url, "project": "shop", "region": "europe-west4"},
@@ -50,8 +52,8 @@ class Account:
 
 
 def compile_once(platform, pipeline_file):
-    """Compiling takes most of a command's time, and only these settings vary it here."""
-    key = platform.model_dump_json(include={"target", "image", "gpus", "s3_secret", "secrets"})
+    """Compiling takes most of a command's time, and these settings do not vary it here."""
+    key = platform.model_dump_json(exclude=NOT_COMPILED)
     if key not in SPECS:
         SPECS[key] = compile_spec(platform, pipeline_file)
     return SPECS[key]
@@ -62,8 +64,15 @@ def account(request, tmp_path, monkeypatch):
     monkeypatch.setattr("towerline.platforms.remote.POLL_SECONDS", 0)
     monkeypatch.setattr("towerline.platforms.remote.compile_spec", compile_once)
     monkeypatch.setattr("kfp.Client._LOCAL_KFP_CONTEXT", str(tmp_path / "no-context.json"))
-    with closing(servers.Kubeflow() if request.param == "kfp" else servers.Vertex()) as server:
-        yield Account(request.param, server, tmp_path)
+    (tmp_path / "token").write_text(servers.TOKEN)
+    monkeypatch.setenv("KF_PIPELINES_SA_TOKEN_PATH", str(tmp_path / "token"))
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")  # never Amazon
+    with (
+        closing(servers.Kubeflow() if request.param == "kfp" else servers.Vertex()) as server,
+        strict_gcs_server() as bucket,
+    ):
+        bucket.objects["events/1.csv"] = b"", 1
+        yield Account(request.param, server, tmp_path, bucket)
 
 
 on_kubeflow = pytest.mark.parametrize("account", ["kfp"], indirect=True)

@@ -1,17 +1,39 @@
-"""Loopback stand-ins for both platforms. Each refuses what the platform's own models refuse."""
+"""Loopback stand-ins for both platforms.
+
+Each refuses what the platform refuses, and also what it would accept and then fail to run.
+"""
 
 import itertools
 import json
 import re
 import threading
+from collections.abc import Mapping
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 import kfp_server_api
 from google.cloud import aiplatform_v1
 from google.protobuf.json_format import ParseDict, ParseError
+from google.protobuf.message import Message
 from kfp.kubernetes.kubernetes_executor_config_pb2 import KubernetesExecutorConfig
 from kfp.pipeline_spec.pipeline_spec_pb2 import PipelineDeploymentConfig, PipelineSpec, PlatformSpec
+
+# From the protos of kfp-pipeline-spec and kfp-kubernetes, as released with 2.5, 2.14 and 2.17.
+UNKNOWN_UP_TO = {
+    "PipelineConfig.workspace": (2, 5),
+    "PipelineConfig.semaphore_key": (2, 5),
+    "PipelineConfig.mutex_name": (2, 5),
+    "NodeAffinityTerm.node_affinity_json": (2, 5),
+    "ParameterSpec.literals": (2, 14),
+    "ComponentSpec.task_config_passthroughs": (2, 14),
+    "PipelineConfig.active_deadline_seconds": (2, 14),
+    "SecretAsEnv.optional": (2, 14),
+    "ConfigMapAsEnv.optional": (2, 14),
+    "KubernetesExecutorConfig.security_context": (2, 14),
+    "RetryPolicy.policy": (2, 17),
+    "KubernetesExecutorConfig.init_containers": (2, 17),
+}
+TOKEN = "made-up-token"
 
 
 class Platform:
@@ -31,7 +53,9 @@ class Platform:
             def answer(self):
                 text = self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 platform.requests.append((self.command, self.path, dict(self.headers), text))
-                status, reply = platform.answer(self.command, self.path, json.loads(text or "{}"))
+                status, reply = platform.refused_login(self.path, self.headers) or platform.answer(
+                    self.command, self.path, json.loads(text or "{}")
+                )
                 content = (reply if isinstance(reply, str) else json.dumps(reply)).encode()
                 self.send_response(status)
                 self.send_header("Content-Type", "application/json")
@@ -52,11 +76,14 @@ class Platform:
         self.server.shutdown()
         self.server.server_close()
 
+    def refused_login(self, path, headers):
+        return None
+
     def answer(self, method, path, body):
         if self.refusal and re.fullmatch(self.refused_method, method):
             return self.refusal
         url = urlsplit(path)
-        for route in vars(type(self)).values():
+        for route in (route for kind in type(self).__mro__[:-2] for route in vars(kind).values()):
             pattern = (route.__doc__ or "") if callable(route) else ""
             if match := re.fullmatch(pattern, f"{method} {url.path}"):
                 try:
@@ -79,6 +106,58 @@ def check_spec(spec, parameters):
     assert set(parameters) <= set(declared), "unknown parameters"
     assert all(name in parameters or declared[name].is_optional for name in declared)
     assert all(isinstance(value, str) for value in parameters.values())
+    check_wiring(spec, lambda key, task: key)
+    return parsed
+
+
+def tasks_of(spec):
+    """Each task, with its key and the DAG component that holds it."""
+    for component in [spec["root"], *spec["components"].values()]:
+        for key, task in component.get("dag", {}).get("tasks", {}).items():
+            yield key, task, component
+
+
+def check_wiring(spec, name_of):
+    """Each input comes from the enclosing DAG, or from a task that `name_of` finds there."""
+    for key, task, dag in tasks_of(spec):
+        known = {name_of(*each) for each in dag["dag"]["tasks"].items()}
+        for kind, inputs in task.get("inputs", {}).items():
+            for given in inputs.values():
+                for field, source in given.items():
+                    if field.startswith("taskOutput"):
+                        assert source["producerTask"] in known, f"{key}: cannot find its producer"
+                    elif field.startswith("componentInput"):
+                        assert source in dag["inputDefinitions"][kind], f"{key}: no {source}"
+
+
+def check_fields(message, version):
+    """Kubeflow parses strictly, so a field that a later version added is an error."""
+    for field, value in message.ListFields():
+        name = f"{message.DESCRIPTOR.name}.{field.name}"
+        assert version > UNKNOWN_UP_TO.get(name, ()), f"unknown field {name}"
+        if field.message_type and not field.message_type.full_name.startswith("google."):
+            parts = value.values() if isinstance(value, Mapping) else value
+            for part in [value] if isinstance(value, Message) else parts:
+                if isinstance(part, Message):
+                    check_fields(part, version)
+
+
+def check_retry_window(spec, kubernetes):
+    """Argo ends all attempts of a task once `backoffMaxDuration` has passed since the first."""
+    for key, task, _ in tasks_of(spec):
+        if retries := task.get("retryPolicy"):
+            attempt = int(kubernetes[f"exec-{key}"]["activeDeadlineSeconds"])
+            window = int(retries["backoffMaxDuration"].removesuffix("s"))
+            assert window >= attempt * (retries["maxRetryCount"] + 1), f"{key}: retries are cut off"
+
+
+def check_launchers_variables(spec, kubernetes):
+    """Kubeflow's launcher runs in the step's container, and reads AWS_* for its own store."""
+    for name, executor in spec["deploymentSpec"]["executors"].items():
+        names = [variable["name"] for variable in executor["container"].get("env", ())]
+        for secret in kubernetes.get(name, {}).get("secretAsEnv", ()):
+            names += [each["envVar"] for each in secret["keyToEnv"]]
+        assert not any(each.startswith("AWS_") for each in names), f"{name}: artifacts go astray"
 
 
 def check_model(body, name):
@@ -98,27 +177,44 @@ class Kubeflow(Platform):
     def __init__(self):
         super().__init__()
         self.experiments = {}
+        self.tag, self.multi_user, self.behind_ui = "2.17.1", True, False
+
+    def refused_login(self, path, headers):
+        known = headers.get("Authorization") == f"Bearer {TOKEN}"
+        if self.multi_user and not known and not path.endswith("/healthz"):
+            return 401, {"message": "there is no user identity header"}
+        return None
+
+    def namespace(self, given):
+        assert given or not self.multi_user, "a namespace is required in multi-user mode"
+        return given if self.multi_user else ""
 
     def check_job(self, body, model):
         check_model(body, model)
         assert body["experiment_id"] in self.experiments
-        spec = body["pipeline_spec"]
-        if "platform_spec" in spec:
-            ParseDict(spec["platform_spec"], PlatformSpec())
-            kubernetes = spec["platform_spec"]["platforms"]["kubernetes"]
-            for executor in kubernetes["deploymentSpec"]["executors"].values():
-                ParseDict(executor, KubernetesExecutorConfig())
-        check_spec(spec.get("pipeline_spec", spec), body["runtime_config"]["parameters"])
+        version = tuple(map(int, re.findall(r"\d+", self.tag)[:2])) or (2, 17)
+        spec, platform = (body["pipeline_spec"][key] for key in ("pipeline_spec", "platform_spec"))
+        check_fields(check_spec(spec, body["runtime_config"]["parameters"]), version)
+        check_fields(ParseDict(platform, PlatformSpec()), version)
+        kubernetes = platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"]
+        for executor in kubernetes.values():
+            check_fields(ParseDict(executor, KubernetesExecutorConfig()), version)
+        if version < (2, 14):
+            check_wiring(spec, lambda key, task: task["taskInfo"]["name"])
+        check_retry_window(spec, kubernetes)
+        check_launchers_variables(spec, kubernetes)
 
     def health(self, body, query):
         """GET /apis/v2beta1/healthz"""
-        return {"multi_user": False}
+        if self.behind_ui:
+            return {"apiServerTagName": self.tag, "apiServerMultiUser": self.multi_user}
+        return {"tag_name": self.tag, "multi_user": self.multi_user}
 
     def find_experiments(self, body, query):
         """GET /apis/v2beta1/experiments"""
         wanted = (
             json.loads(query["filter"])["predicates"][0]["stringValue"],
-            query.get("namespace", ""),
+            self.namespace(query.get("namespace")),
         )
         found = self.experiments.values()
         return {"experiments": [e for e in found if (e["display_name"], e["namespace"]) == wanted]}
@@ -127,7 +223,8 @@ class Kubeflow(Platform):
         """POST /apis/v2beta1/experiments"""
         check_model(body, "V2beta1Experiment")
         key = f"experiment-{next(self.ids)}"
-        return self.experiments.setdefault(key, body | {"experiment_id": key})
+        stored = body | {"experiment_id": key, "namespace": self.namespace(body.get("namespace"))}
+        return self.experiments.setdefault(key, stored)
 
     def create_run(self, body, query):
         """POST /apis/v2beta1/runs"""
@@ -145,14 +242,18 @@ class Kubeflow(Platform):
         """POST /apis/v2beta1/recurringruns"""
         self.check_job(body, "V2beta1RecurringRun")
         assert len(body["trigger"]["cron_schedule"]["cron"].split()) == 6
+        namespace = self.experiments[body["experiment_id"]]["namespace"]
+        assert body.get("namespace", namespace) == namespace, "not the experiment's namespace"
         key = f"schedule-{next(self.ids)}"
         stored = body | {"recurring_run_id": key, "status": body["mode"] + "D"}
+        stored["namespace"] = namespace
         return self.schedules.setdefault(key, stored)
 
     def list_schedules(self, body, query):
         """GET /apis/v2beta1/recurringruns"""
         found, token = self.page(query.get("page_token"))
-        found = [each for each in found if each.get("namespace") == query.get("namespace")]
+        namespace = self.namespace(query.get("namespace"))
+        found = [each for each in found if each["namespace"] == namespace]
         return {"recurringRuns": found, "next_page_token": token}
 
     def switch_schedule(self, body, query, key, verb):

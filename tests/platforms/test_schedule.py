@@ -25,9 +25,10 @@ def test_kubeflow_gets_seconds_first_and_neither_overlap_nor_backfill(account):
 
 
 @on_kubeflow
-def test_a_cluster_with_one_user_needs_no_namespace(account):
-    for _ in range(2):
-        create(account, "--set", "platform.namespace=null")
+def test_a_cluster_with_one_user_takes_settings_with_or_without_a_namespace(account):
+    account.server.multi_user = False
+    assert "not in 'shop'" in create(account).stderr
+    assert "namespace" not in create(account, "--set", "platform.namespace=null").stderr
     assert len(account.server.schedules) == len(account.server.experiments) == 1
 
 

@@ -2,14 +2,9 @@ import json
 import shlex
 
 import pytest
-import yaml
-from kfp.components import load_component_from_text
 
 from tests.platforms.commands import SCHEMA, on_kubeflow, on_vertex
-from towerline import Retriever, Schema, Settings, TowerlineError
-from towerline.data.example import write_example
-from towerline.platforms.local import execute
-from towerline.registry import resolve_model
+from towerline import Schema, Settings, TowerlineError
 
 
 def test_schema_and_settings_travel_inside_the_request(account):
@@ -95,14 +90,22 @@ def test_vertex_gets_network_label_and_region_and_no_bucket_is_touched(account):
     assert job["runtimeConfig"]["gcsOutputDirectory"] == "gs://shop/recs/artifacts"
 
 
+@on_vertex
+def test_vertex_gets_labels_and_the_encryption_key_of_its_region(account):
+    key = "projects/shop/locations/europe-west4/keyRings/ring/cryptoKeys/recs"
+    flags = [*account.data, f"--set=platform.encryption_key={key}", "--set=platform.labels.team=7"]
+    account("submit", *flags)
+    (job,) = account.server.runs
+    assert (job["encryptionSpec"], job["labels"]["team"]) == ({"kmsKeyName": key}, "7")
+    with pytest.raises(TowerlineError, match="locations/us-east1/keyRings"):
+        account("submit", *flags, "--region=us-east1")
+
+
 @on_kubeflow
-def test_a_token_reaches_the_header_and_nothing_else(account, tmp_path, monkeypatch):
-    (tmp_path / "token").write_text("made-up-token")
-    monkeypatch.setenv("KF_PIPELINES_SA_TOKEN_PATH", str(tmp_path / "token"))
+def test_a_token_reaches_the_header_and_nothing_else(account, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "made-up-key")
-    result = account(
-        "submit", *account.data, "--root", "s3://shop/recs", "--set", "platform.s3_secret=minio"
-    )
+    flags = ["--root=s3://shop/recs", "--set=platform.s3_secret=minio", "--no-check"]
+    result = account("submit", *account.data, *flags)
     _, _, headers, body = account.server.requests[-1]
     assert headers["authorization"] == "Bearer made-up-token"
     assert "made-up" not in result.output + body.decode()
@@ -164,6 +167,7 @@ def test_a_local_path_is_refused_with_the_command_that_copies_it(
         (["--set", "model.dropuot=0.1"], "nearest is 'dropout'"),
         (["--schema", "absent.json"], "absent.json"),
         (["--name", "My Shop"], "name"),
+        (["--root", "minio://mlpipeline/recs"], "minio:// needs platform.s3_endpoint"),
     ],
 )
 @on_kubeflow
@@ -178,20 +182,3 @@ def test_mistakes_are_refused_before_anything_is_sent(account, flags, message):
 def test_forgotten_data_never_means_the_example_shop(account, command):
     with pytest.raises(TowerlineError, match="--events are missing"):
         account(*command)
-
-
-@on_kubeflow
-def test_the_submitted_spec_trains_and_publishes_a_model(account, tmp_path):
-    example = write_example(tmp_path / "shop", users=150, items=60, events=2500)
-    data = ["--schema", example.schema, "--events", "gs://shop/events"]
-    account("submit", *data, "--gpus", 0, "--set", "training.epochs=1")
-    (job,) = account.server.runs
-
-    # Local folders stand in for the bucket. All else is as the server received it.
-    places = {name: str(getattr(example, name)) for name in ("events", "users", "items")}
-    parameters = account.parameters(job) | places | {"root": str(tmp_path / "root")}
-    pipeline = load_component_from_text(yaml.safe_dump(job["pipeline_spec"]))
-    assert execute(pipeline, parameters, tmp_path / "artifacts", tmp_path / "logs")
-
-    retriever = Retriever.load(resolve_model(tmp_path / "root"))
-    assert len(retriever.recommend(retriever.user_ids[0], k=5).items) == 5

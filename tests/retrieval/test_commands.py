@@ -132,6 +132,8 @@ def test_exported_vectors_give_the_models_scores(root, retriever, tmp_path):
     wanted = retriever.recommend("u20")
     assert np.stack(items[wanted.items]) @ users["u20"] == pytest.approx(wanted.scores, abs=1e-3)
 
+    (numbered,) = (folder / "tf_serving").iterdir()
+    assert numbered.name.isdigit() and tf.saved_model.contains_saved_model(numbered)
     tower = tf.saved_model.load(str(folder / "query_tower")).signatures["serving_default"]
     history = retriever.histories.take([retriever.user_ids.get_loc("u20")])
     [vector] = tower(

@@ -1,4 +1,4 @@
-"""Stores that would lose an update or a file are refused, and requests go only where they should."""
+"""Stores that would lose an update or a file are refused; requests go only where they should."""
 
 import pytest
 

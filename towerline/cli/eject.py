@@ -36,7 +36,7 @@ def eject(folder: Annotated[Path, Argument(help="A new or empty folder.")]) -> N
         shutil.copyfile(bundled / name, folder / name)
     err.print(
         f"Wrote {folder}.\n"
-        f"  Build the image:       docker build -t IMAGE {folder}\n"
+        f"  Build the image:       docker build --platform linux/amd64 -t IMAGE {folder}\n"
         f"  Use the pipeline copy: --pipeline {folder / 'pipeline.py'}",
         soft_wrap=True,
     )

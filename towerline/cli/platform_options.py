@@ -7,17 +7,20 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from towerline.cli.options import ConfigFile, Overrides
+from towerline.cli.options import ConfigFile, Overrides, err
 from towerline.config import Settings
 from towerline.config.platform import PlatformSettings
 from towerline.errors import TowerlineError
+from towerline.platforms.dag import RunRequest
+from towerline.platforms.preflight import preflight
 from towerline.platforms.remote import RemotePlatform
 
-BUILD = ("target", "image", "gpus", "gpu_type")
+BUILD = ("target", "image", "nodes", "gpus", "gpu_type")
 CONNECTION = ("target", "host", "namespace", "project", "region")
 RUN = (*BUILD, *CONNECTION, "root", "name", "service_account", "network", "experiment")
 
 DryRun = Annotated[bool, Option("--dry-run", help="Print the request as JSON; contact nothing.")]
+Check = Annotated[bool, Option(help="First check the server, the root and the inputs.")]
 
 
 def platform_flags(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -50,9 +53,14 @@ def platform_flags(*names: str) -> Callable[[Callable[..., None]], Callable[...,
 
 
 def _flag(name: str) -> Any:
-    kind = int | None if name == "gpus" else str | None
+    kind = int | None if name in ("nodes", "gpus") else str | None
     summary = PlatformSettings.model_fields[name].description
     return Annotated[kind, Option(help=summary, rich_help_panel="Platform", show_default=False)]
+
+
+def check_first(remote: RemotePlatform, request: RunRequest) -> None:
+    for note in preflight(remote, request):
+        err.print(note, style="yellow", soft_wrap=True)
 
 
 def remote_for(platform: PlatformSettings) -> RemotePlatform:

@@ -17,7 +17,15 @@ from towerline.cli.options import (
     load_request,
     out,
 )
-from towerline.cli.platform_options import CONNECTION, RUN, DryRun, platform_flags, remote_for
+from towerline.cli.platform_options import (
+    CONNECTION,
+    RUN,
+    Check,
+    DryRun,
+    check_first,
+    platform_flags,
+    remote_for,
+)
 from towerline.config import Settings
 from towerline.errors import TowerlineError
 from towerline.platforms.cron import Cron
@@ -35,6 +43,7 @@ def create(
     users: Users = None,
     items: Items = None,
     pipeline: PipelineFile = None,
+    check: Check = True,
     dry_run: DryRun = False,
 ) -> None:
     """Create a schedule, or update the one of the same name."""
@@ -46,6 +55,8 @@ def create(
     if dry_run:
         print(json.dumps(remote.schedule_request(submission, times), indent=2))
     else:
+        if check:
+            check_first(remote, request)
         schedule, replaced = remote.put_schedule(submission, times)
         verb = "Updated" if replaced else "Created"
         err.print(f"{verb} the schedule '{schedule.name}', which is {schedule.state}.")

@@ -16,7 +16,14 @@ from towerline.cli.options import (
     err,
     load_request,
 )
-from towerline.cli.platform_options import RUN, DryRun, platform_flags, remote_for
+from towerline.cli.platform_options import (
+    RUN,
+    Check,
+    DryRun,
+    check_first,
+    platform_flags,
+    remote_for,
+)
 from towerline.config import Settings
 from towerline.errors import TowerlineError
 
@@ -30,6 +37,7 @@ def submit(
     items: Items = None,
     pipeline: PipelineFile = None,
     wait: Annotated[bool, Option("--wait", help="Follow the run, and fail if it does.")] = False,
+    check: Check = True,
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
@@ -40,6 +48,8 @@ def submit(
     if dry_run:
         print(json.dumps(remote.run_request(submission), indent=2))
         return
+    if check:
+        check_first(remote, request)
     run = remote.submit(submission)
     err.print(f"Submitted: {run.link}", soft_wrap=True)
     if wait:

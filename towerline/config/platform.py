@@ -1,10 +1,10 @@
 """Where the pipeline runs when it does not run on this machine, and what its steps ask for."""
 
 import re
-from typing import Literal
+from typing import Annotated, Literal, Self
 from zoneinfo import available_timezones
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from towerline.config.inputs import VARIABLE_NAME
 from towerline.errors import TowerlineError
@@ -16,6 +16,26 @@ SECRET_FORMS = {
 }
 
 
+def _secret_place(place: str) -> str:
+    if not any(re.fullmatch(form, place) for form in SECRET_FORMS.values()):
+        raise ValueError(
+            "give the place of its secret and not the secret: NAME/KEY on Kubeflow, "
+            "projects/PROJECT/secrets/NAME on Vertex"
+        )
+    return place
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(VARIABLE_NAME, name):
+        raise ValueError("write a variable's name in capitals, digits and _")
+    return name
+
+
+SecretPlace = Annotated[str, AfterValidator(_secret_place)]
+Variable = Annotated[str, AfterValidator(_variable)]
+Text = Annotated[str, Field(coerce_numbers_to_str=True)]
+
+
 class StepResources(StrictModel):
     """What one step asks for. A value left out keeps that step's default."""
 
@@ -25,6 +45,12 @@ class StepResources(StrictModel):
     """Memory, in GB."""
     retries: int | None = Field(default=None, ge=0)
     """How often the step is started again after it fails or is pre-empted."""
+    disk_gb: int | None = Field(default=None, gt=0)
+    """Scratch disk, in GB."""
+    timeout_hours: float | None = Field(default=None, gt=0)
+    """How long one attempt may take."""
+    secrets: dict[Variable, SecretPlace] = Field(default_factory=dict)
+    """Variables of this step, and where each is kept."""
 
 
 class PlatformSettings(StrictModel):
@@ -44,15 +70,23 @@ class PlatformSettings(StrictModel):
     """When a schedule fires: five fields, such as "0 3 * * *" for 03:00 every day."""
     time_zone: str = "UTC"
     """The zone in which the cron is read. On Kubeflow it must be the cluster's own."""
+    nodes: int = Field(default=1, ge=1, le=100)
+    """Machines on which `train` and `refresh` run, each with `gpus` GPUs."""
     gpus: int = Field(default=1, ge=0)
-    """GPUs for each training step. With 0, they train on the CPU."""
+    """GPUs for each training node. With 0, they train on the CPU."""
     gpu_type: str | None = None
     """By default `nvidia.com/gpu`, a resource name, on Kubeflow and `NVIDIA_L4` on Vertex."""
     steps: dict[str, StepResources] = Field(default_factory=dict)
-    """CPU, memory and retries by step, as in `platform.steps.train.memory_gb=32`."""
+    """Resources, limits and Secrets by step, as in `platform.steps.train.memory_gb=32`."""
     service_account: str | None = None
     """Whom the steps run as: a Kubernetes service account, or a Google one's address."""
-    secrets: dict[str, str] = Field(default_factory=dict)
+    labels: dict[str, Text] = Field(default_factory=dict)
+    """Labels for costs and policies. Kubeflow: on every pod. Vertex: on every run and job."""
+    env: dict[Variable, Text] = Field(default_factory=dict)
+    """Variables of every step, such as a proxy. Anyone who can see a run can read them."""
+    notify: SecretPlace | None = None
+    """Where a webhook's URL is kept, as for `secrets`. It is told of failed and refused runs."""
+    secrets: dict[Variable, SecretPlace] = Field(default_factory=dict)
     """Variables of the ingest step, such as a password, and where each is kept. Kubeflow: a
     Secret, as `NAME/KEY`. Vertex: Secret Manager's `projects/PROJECT/secrets/NAME`."""
     experiment: str | None = None
@@ -66,17 +100,20 @@ class PlatformSettings(StrictModel):
     tolerations: list[str] = Field(default_factory=list)
     """Kubeflow: taints that steps with a GPU tolerate beside the GPU's, as `key` or `key=value`."""
     retry_policy: Literal["Always", "OnFailure", "OnError"] | None = None
-    """Kubeflow: which failures are retried. By default the cluster decides."""
+    """Kubeflow after 2.17: which failures are retried. By default the cluster decides."""
     s3_endpoint: str | None = None
     """Kubeflow: the URL at which steps reach MinIO or another S3 service."""
     s3_secret: str | None = None
-    """Kubeflow: a Secret with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`."""
+    """Kubeflow: a Secret with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`, or
+    Kubeflow's own `mlpipeline-minio-artifact`."""
     project: str | None = None
     """Vertex: the Google Cloud project."""
     region: str | None = Field(default=None, pattern=r"^[a-z]+-[a-z]+[0-9]+$")
     """Vertex: the region, such as `europe-west4`."""
     network: str | None = None
     """Vertex: a peered network, as `projects/NUMBER/global/networks/NAME`."""
+    encryption_key: str | None = None
+    """Vertex: a Cloud KMS key for runs and jobs, in the same region, by its resource name."""
     api_endpoint: str | None = None
     """Vertex: a URL that replaces the region's endpoint. Plain `http://` gets no credentials."""
 
@@ -88,17 +125,16 @@ class PlatformSettings(StrictModel):
             raise ValueError("write a URL as http(s)://HOST[:PORT][/PATH], with no credentials")
         return url and url.rstrip("/")
 
-    @field_validator("secrets")
-    @classmethod
-    def _references(cls, secrets: dict[str, str]) -> dict[str, str]:
-        for variable, place in secrets.items():
-            known = any(re.fullmatch(form, place) for form in SECRET_FORMS.values())
-            if not (known and re.fullmatch(VARIABLE_NAME, variable)):
-                raise ValueError(
-                    "give each variable, in capitals, the place of its secret and not the secret: "
-                    "NAME/KEY on Kubeflow, projects/PROJECT/secrets/NAME on Vertex"
-                )
-        return secrets
+    @model_validator(mode="after")
+    def _key_of_this_region(self) -> Self:
+        region = self.region or "[^/]+"
+        form = f"projects/[^/]+/locations/{region}/keyRings/[^/]+/cryptoKeys/[^/]+"
+        if self.encryption_key and not re.fullmatch(form, self.encryption_key):
+            raise ValueError(
+                f"write encryption_key as projects/PROJECT/locations/{self.region or 'REGION'}/"
+                "keyRings/RING/cryptoKeys/KEY"
+            )
+        return self
 
     @field_validator("time_zone")
     @classmethod

@@ -4,9 +4,9 @@ from towerline.model.startup import load_tensorflow
 
 load_tensorflow()
 
-from towerline.model.devices import is_chief, require_gpu
+from towerline.model.devices import require_gpu
 from towerline.model.recommender import Recommender
 from towerline.model.towers import CandidateTower, QueryTower
 from towerline.model.training.checkpoint import Checkpoint
 
-__all__ = ["CandidateTower", "Checkpoint", "QueryTower", "Recommender", "is_chief", "require_gpu"]
+__all__ = ["CandidateTower", "Checkpoint", "QueryTower", "Recommender", "require_gpu"]

@@ -1,14 +1,13 @@
 """Which devices train, and how they share their gradients."""
 
 import functools
-import json
-import os
 from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from towerline.errors import TowerlineError
+from towerline.nodes import node_count
 
 
 def has_gpu() -> bool:
@@ -23,15 +22,6 @@ def require_gpu() -> None:
         )
 
 
-def is_chief() -> bool:
-    """Whether this process is the one that writes artifacts."""
-    config = _cluster_config()
-    if not config:
-        return True
-    leader = "chief" if "chief" in config["cluster"] else "worker"
-    return (config["task"]["type"], int(config["task"]["index"])) == (leader, 0)
-
-
 def has_bfloat16_gpu() -> bool:
     """bfloat16 needs no loss scaling, but GPUs before Ampere only emulate it."""
     details = map(
@@ -43,7 +33,7 @@ def has_bfloat16_gpu() -> bool:
 @functools.cache
 def strategy() -> tf.distribute.Strategy:
     """All nodes of `TF_CONFIG`, or else all of this node's devices."""
-    if sum(map(len, _cluster_config().get("cluster", {}).values())) > 1:
+    if node_count() > 1:
         return tf.distribute.MultiWorkerMirroredStrategy()
     devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
     if len(devices) > 1:
@@ -75,8 +65,3 @@ def agreed(value: float) -> float:
         return value
     each = strategy().run(lambda: tf.constant(value, tf.float64))
     return float(strategy().reduce("MEAN", each, axis=None))
-
-
-def _cluster_config() -> dict[str, Any]:
-    config = json.loads(os.environ.get("TF_CONFIG") or "{}")
-    return config if config.get("cluster") else {}

@@ -3,13 +3,14 @@
 import io
 import json
 import os
+import re
 import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import kfp
 import kfp_server_api as api
@@ -17,38 +18,83 @@ import urllib3
 import yaml
 from kfp.client import ServiceAccountTokenVolumeCredentials
 
-from towerline.errors import TowerlineError
+from towerline.errors import TowerlineError, UnreachableError
 from towerline.platforms.cron import Cron
 from towerline.platforms.remote import (
     RemotePlatform,
     RemoteRun,
     Schedule,
     Submission,
-    UnreachableError,
 )
 
 # kfp's own wait does not know CANCELED, and would follow such a run for ever.
 FINAL_STATES = ("succeeded", "failed", "skipped", "canceled")
 TEMPORARY_STATUSES = (429, 500, 502, 503, 504)
+OLDEST_SERVER = (2, 5)
+_LOGIN = (
+    "A cluster with several users needs a login, which a port-forward does not give. Run "
+    "`kubectl -n NAMESPACE create token default-editor --audience pipelines.kubeflow.org > token` "
+    "and set KF_PIPELINES_SA_TOKEN_PATH=token"
+)
+
+
+class _Health(NamedTuple):
+    multi_user: bool
+    tag: str
+
+    @property
+    def version(self) -> tuple[int, int] | None:
+        match = re.match(r"v?(\d+)\.(\d+)\.", self.tag)
+        return (int(match[1]), int(match[2])) if match else None
 
 
 class _Client(kfp.Client):
-    def get_kfp_healthz(self, sleep_duration: int = 0) -> api.V2beta1GetHealthzResponse:
+    health: _Health
+
+    def get_kfp_healthz(self, sleep_duration: int = 0) -> _Health:
         """One attempt. kfp's own retries a refusal with tracebacks, and accepts a login page."""
         answer = self._healthz_api.healthz_service_get_healthz(
             _preload_content=False, _request_timeout=30
         )
         try:
-            return api.V2beta1GetHealthzResponse(json.loads(answer.data).get("multi_user"))
+            fields = json.loads(answer.data)
         except ValueError:
             raise TowerlineError(
                 "--host answers with a page, not as the pipelines API: it may want a login, "
                 "or the URL may lack /pipeline"
             ) from None
+        # The UI answers this path itself, with other names than the API server's.
+        self.health = _Health(
+            bool(fields.get("multi_user") or fields.get("apiServerMultiUser")),
+            fields.get("tag_name") or fields.get("apiServerTagName") or "unknown",
+        )
+        return self.health
 
 
 class Kubeflow(RemotePlatform):
     root_schemes = ("gs://", "s3://", "minio://")
+
+    def check_server(self) -> list[str]:
+        with self._client() as client:
+            health, namespace = client.health, self._namespace
+        version, notes = health.version, []
+        if version is None:
+            notes.append(f"Kubeflow gives its version as '{health.tag}'. Runs need 2.5 or later.")
+        elif version < OLDEST_SERVER:
+            raise TowerlineError(f"Kubeflow Pipelines is at {health.tag}; runs need 2.5 or later")
+        elif version <= (2, 17) and self.platform.retry_policy:
+            raise TowerlineError(
+                f"platform.retry_policy: Kubeflow Pipelines {health.tag} refuses it. Leave it out, "
+                "and set retryStrategy.retryPolicy in Argo's templateDefaults"
+            )
+        elif version < (2, 14):
+            notes.append(f"Kubeflow {health.tag} may retry no step but ingest; 2.14 retries all.")
+        if self.platform.namespace and not namespace:
+            notes.append(
+                f"This cluster has one user, so the steps run, and look for Secrets, in Kubeflow's "
+                f"own namespace and not in '{self.platform.namespace}'."
+            )
+        return notes
 
     def run_request(self, submission: Submission) -> dict[str, Any]:
         return api.ApiClient().sanitize_for_serialization(
@@ -78,9 +124,8 @@ class Kubeflow(RemotePlatform):
         found: list[Schedule] = []
         token = ""
         with self._client() as client:
-            namespace = self.platform.namespace or client.get_user_namespace() or None
             while True:
-                page = client.list_recurring_runs(token, page_size=100, namespace=namespace)
+                page = client.list_recurring_runs(token, page_size=100, namespace=self._namespace)
                 found += map(_parse_schedule, page.recurring_runs or ())
                 if not (token := page.next_page_token):
                     return found
@@ -90,7 +135,7 @@ class Kubeflow(RemotePlatform):
             created = client.create_recurring_run(
                 **arguments,
                 cron_expression=_with_seconds(cron),
-                namespace=self.platform.namespace,
+                namespace=self._namespace,
                 enabled=not paused,
                 max_concurrency=1,
                 no_catchup=True,
@@ -127,7 +172,7 @@ class Kubeflow(RemotePlatform):
         """Arguments of both runs and schedules. `enable_caching` would override each step's."""
         platform = self.platform
         experiment = self._connection.create_experiment(
-            platform.experiment or platform.name, namespace=platform.namespace
+            platform.experiment or platform.name, namespace=self._namespace
         )
         with tempfile.TemporaryDirectory() as scratch:
             file = Path(scratch) / "pipeline.yaml"
@@ -149,12 +194,22 @@ class Kubeflow(RemotePlatform):
         return RemoteRun(run.run_id, link, state, state in FINAL_STATES, error)
 
     @property
+    def _namespace(self) -> str | None:
+        """A standalone server refuses schedules that name one; any other needs one."""
+        client = self._connection
+        if not client.health.multi_user:
+            return None
+        if namespace := self.platform.namespace or client.get_user_namespace():
+            return namespace
+        raise TowerlineError("--namespace is missing: this cluster has several users")
+
+    @property
     def _host(self) -> str:
         from_environment = os.environ.get("KF_PIPELINES_ENDPOINT")
         return self.platform.host or from_environment or self.platform.required("host")
 
     @cached_property
-    def _connection(self) -> kfp.Client:
+    def _connection(self) -> _Client:
         # Given a host, kfp reads a pod's token only when it is handed these credentials.
         token_file = os.environ.get("KF_PIPELINES_SA_TOKEN_PATH")
         credentials = ServiceAccountTokenVolumeCredentials(token_file) if token_file else None
@@ -164,7 +219,7 @@ class Kubeflow(RemotePlatform):
         return client
 
     @contextmanager
-    def _client(self) -> Iterator[kfp.Client]:
+    def _client(self) -> Iterator[_Client]:
         """The client, with its output silenced and its errors reported without HTTP headers."""
         try:
             with redirect_stdout(io.StringIO()):
@@ -176,6 +231,8 @@ class Kubeflow(RemotePlatform):
             kind = UnreachableError if temporary else TowerlineError
             body = error.body.decode() if isinstance(error.body, bytes) else error.body or ""
             detail = " ".join(body.split())[:400]
+            if error.status == 401:
+                detail += f"\n{_LOGIN}"
             raise kind(f"Kubeflow answered {error.status} {error.reason}: {detail}") from None
         except urllib3.exceptions.HTTPError as error:
             cause = getattr(error, "reason", error)

@@ -11,17 +11,14 @@ from typing import Any
 import yaml
 
 from towerline.config.inputs import BUCKET_SCHEMES, Table, parse_input
-from towerline.config.platform import PlatformSettings
-from towerline.errors import TowerlineError
+from towerline.config.platform import PlatformSettings, StepResources
+from towerline.errors import TowerlineError, UnreachableError
 from towerline.platforms.cron import Cron
 from towerline.platforms.dag import RunRequest, load_pipeline
+from towerline.platforms.environment import KUBEFLOWS_OWN_SECRET
 
 POLL_SECONDS = 10
 MAX_FAILED_POLLS = 12
-
-
-class UnreachableError(TowerlineError):
-    """A connection failure or a transient error, which is worth retrying."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +58,10 @@ class RemotePlatform(ABC):
 
     def __init__(self, platform: PlatformSettings) -> None:
         self.platform = platform
+
+    def check_server(self) -> list[str]:
+        """Refuse a server that cannot run the pipeline. Returns what else the user should know."""
+        return []
 
     @abstractmethod
     def run_request(self, submission: Submission) -> dict[str, Any]:
@@ -106,13 +107,21 @@ class RemotePlatform(ABC):
                 self._check_table(name, place, own_pipeline=pipeline_file is not None)
             elif place and not place.startswith(BUCKET_SCHEMES):
                 raise TowerlineError(_upload_hint(name, place, request.root))
+        places = (request.root, request.events, request.users, request.items)
+        if any(place.startswith("minio://") for place in places) and not self.platform.s3_endpoint:
+            raise TowerlineError(
+                "minio:// needs platform.s3_endpoint. Kubeflow's own store is the Service "
+                "minio-service or seaweedfs, as in http://seaweedfs.kubeflow:9000, with "
+                f"platform.s3_secret={KUBEFLOWS_OWN_SECRET}"
+            )
         return Submission(compile_spec(self.platform, pipeline_file), request.parameters())
 
     def _check_table(self, name: str, table: Table, *, own_pipeline: bool) -> None:
         if table.is_file:
             raise TowerlineError(f"{name}: {table} is on this machine, where steps cannot read it")
-        variable = table.password_env
-        if variable and variable not in self.platform.secrets and not own_pipeline:
+        variable, ingest = table.password_env, self.platform.steps.get("ingest", StepResources())
+        given = self.platform.secrets | ingest.secrets
+        if variable and variable not in given and not own_pipeline:
             raise TowerlineError(
                 f"{name}: the steps will not have the variable {variable}; "
                 f"say where its secret is kept with platform.secrets.{variable}"
@@ -164,6 +173,8 @@ def compile_spec(platform: PlatformSettings, pipeline_file: Path | None = None) 
     for step in platform.steps:
         if step not in steps:
             raise TowerlineError(f"platform.steps: no step '{step}' among {', '.join(steps)}")
+    if platform.notify and "notify" not in steps:
+        raise TowerlineError("platform.notify: --pipeline has no step 'notify'; eject it again")
     return spec
 
 

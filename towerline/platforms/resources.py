@@ -1,37 +1,42 @@
-"""Each step's resource requests: the image, CPU, memory, GPUs and retries."""
+"""What each step asks of its platform: the image, a machine, retries, limits and variables."""
 
+import math
 import re
 from typing import NamedTuple
 
 from kfp import kubernetes
 from kfp.dsl import PipelineTask
 
-from towerline.config.platform import SECRET_FORMS, PlatformSettings, StepResources
+from towerline.config.platform import PlatformSettings, StepResources
 from towerline.errors import TowerlineError
-from towerline.steps.secrets import SECRET_PREFIX
+from towerline.jobs.base import JOB_VARIABLE, NAMESPACE_VARIABLE, POD_VARIABLE, JobSpec
+from towerline.jobs.kubernetes import gpu_tolerations
+from towerline.jobs.machines import smallest_machine
+from towerline.platforms.environment import Environment, environment_of
+from towerline.steps import GPUS_VARIABLE
+from towerline.steps.limits import SCRATCH_VARIABLE, TIMEOUT_VARIABLE
 
 GPU_STEPS = ("train", "refresh")
-VERTEX_GPUS = (
-    "NVIDIA_A100_80GB",
-    "NVIDIA_B200",
-    "NVIDIA_GB200",
-    "NVIDIA_H100_80GB",
-    "NVIDIA_H100_MEGA_80GB",
-    "NVIDIA_H200_141GB",
-    "NVIDIA_L4",
-    "NVIDIA_RTX_PRO_6000",
-    "NVIDIA_TESLA_A100",
-    "NVIDIA_TESLA_P100",
-    "NVIDIA_TESLA_P4",
-    "NVIDIA_TESLA_T4",
-    "NVIDIA_TESLA_V100",
-)
+VERTEX_DISK_GB = 100
+# For what Kubernetes counts and the step's own clock does not: the image, and artifacts.
+_SECONDS_AROUND_A_STEP = 3600
+_LABEL_FORMS = {
+    "kfp": r"([a-z0-9.-]+/)?[^\W_]([\w.-]{0,61}[^\W_])?=([^\W_]([\w.-]{0,61}[^\W_])?)?",
+    "vertex": r"[a-z][a-z0-9_-]{0,62}=[a-z0-9_-]{0,63}",
+}
 
 
 class Resources(NamedTuple):
     cpu: float = 2
     memory_gb: int = 8
     retries: int = 2
+    disk_gb: int | None = None
+    timeout_hours: float = 24
+    gpu_type: str | None = None
+
+    @property
+    def timeout_seconds(self) -> int:
+        return math.ceil(self.timeout_hours * 3600)
 
 
 DEFAULT_RESOURCES = {
@@ -40,6 +45,7 @@ DEFAULT_RESOURCES = {
     "refresh": Resources(cpu=3, memory_gb=12),
     # The gate reports a refusal by failing, so a retry would only refuse again.
     "gate": Resources(cpu=1, memory_gb=2, retries=0),
+    "notify": Resources(cpu=1, memory_gb=2, timeout_hours=1),
 }
 
 
@@ -47,73 +53,123 @@ def provision(task: PipelineTask, step: str, platform: PlatformSettings) -> Pipe
     """Set what `step` needs, in the terms of `platform.target`. A local run needs nothing."""
     if platform.target is None:
         return task
-    on_kubeflow = platform.target == "kfp"
-    overrides = platform.steps.get(step, StepResources()).model_dump(exclude_none=True)
-    resources = DEFAULT_RESOURCES.get(step, Resources())._replace(**overrides)
-    cpu, memory = f"{resources.cpu:g}", f"{resources.memory_gb}G"
+    _check_labels(platform)
+    resources, environment = _resources(step, platform), environment_of(step, platform)
+    variables = environment.variables | {TIMEOUT_VARIABLE: str(resources.timeout_seconds)}
+    if _needs_job(step, resources, platform):
+        job = _job(resources, environment, platform)
+        variables[JOB_VARIABLE] = job.model_dump_json(exclude_defaults=True)
+        # Train only waits for its job. Refresh goes on to fit the ranker and build the index.
+        waiting = {"cpu": 1, "memory_gb": 2} if step == "train" else {}
+        resources = resources._replace(gpu_type=None, disk_gb=None, **waiting)
 
     if platform.image:
         task.set_container_image(platform.image)
-    task.set_memory_limit(memory)
-    if on_kubeflow:
-        task.set_cpu_request(cpu).set_memory_request(memory)
-        _configure_s3(task, platform)
+    for name, value in (variables | _gpu_variables(resources, platform)).items():
+        task.set_env_variable(name, value)
+    task.set_memory_limit(f"{resources.memory_gb}G")
+    if resources.gpu_type:
+        task.set_accelerator_type(resources.gpu_type).set_accelerator_limit(platform.gpus)
+    if platform.target == "kfp":
+        _provision_pod(task, resources, environment, platform)
+        if JOB_VARIABLE in variables:
+            kubernetes.use_field_path_as_env(task, POD_VARIABLE, "metadata.name")
+            kubernetes.use_field_path_as_env(task, NAMESPACE_VARIABLE, "metadata.namespace")
     else:
-        task.set_cpu_limit(cpu)  # Vertex picks a machine from the limits
-    if step == "ingest":
-        _attach_secrets(task, platform)
-    if resources.retries:
-        policy = platform.retry_policy if on_kubeflow else None
-        task.set_retry(resources.retries, backoff_duration="30s", policy=policy)
-    if step in GPU_STEPS and platform.gpus:
-        gpu_type = _kubeflow_gpu(task, platform) if on_kubeflow else _vertex_gpu(platform)
-        task.set_accelerator_type(gpu_type).set_accelerator_limit(platform.gpus)
-        task.set_env_variable("TOWERLINE_GPUS", str(platform.gpus))
+        task.set_cpu_limit(f"{resources.cpu:g}")  # Vertex picks a machine from the limits
+        if resources.retries:
+            task.set_retry(resources.retries, backoff_duration="30s")
     return task
 
 
-def _configure_s3(task: PipelineTask, platform: PlatformSettings) -> None:
-    if platform.s3_endpoint:
-        task.set_env_variable("AWS_ENDPOINT_URL_S3", platform.s3_endpoint)
-    if platform.s3_secret:
-        keys = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
-        kubernetes.use_secret_as_env(task, platform.s3_secret, {key: key for key in keys})
-
-
-def _attach_secrets(task: PipelineTask, platform: PlatformSettings) -> None:
-    """The spec holds references to secrets, never their values."""
-    target = platform.required("target")
-    for variable, place in platform.secrets.items():
-        if not re.fullmatch(SECRET_FORMS[target], place):
-            form = "NAME/KEY" if target == "kfp" else "projects/PROJECT/secrets/NAME"
-            raise TowerlineError(f"platform.secrets.{variable}: for {target}, write it as {form}")
-        if target == "kfp":
-            name, key = place.split("/")
-            kubernetes.use_secret_as_env(task, name, {key: variable})
-        else:
-            task.set_env_variable(SECRET_PREFIX + variable, place)
-
-
-def _kubeflow_gpu(task: PipelineTask, platform: PlatformSettings) -> str:
-    """Let the task onto GPU nodes, and return the resource to ask for."""
-    resource = platform.gpu_type or "nvidia.com/gpu"
-    if "/" not in resource:
+def _resources(step: str, platform: PlatformSettings) -> Resources:
+    stated = platform.steps.get(step, StepResources())
+    overrides = stated.model_dump(exclude_none=True, exclude={"secrets"})
+    resources = DEFAULT_RESOURCES.get(step, Resources())._replace(**overrides)
+    on_vertex = platform.target == "vertex"
+    if on_vertex and (resources.disk_gb or 0) <= VERTEX_DISK_GB:
+        resources = resources._replace(disk_gb=None)
+    if step not in GPU_STEPS:
+        if on_vertex and resources.disk_gb:
+            raise TowerlineError(
+                f"platform.steps.{step}.disk_gb: Vertex gives this step {VERTEX_DISK_GB} GB; only "
+                f"{' and '.join(GPU_STEPS)} can have more"
+            )
+        return resources
+    default = "NVIDIA_L4" if on_vertex else "nvidia.com/gpu"
+    gpu_type = (platform.gpu_type or default) if platform.gpus else None
+    if on_vertex:
+        smallest_machine(resources.cpu, resources.memory_gb, gpu_type, platform.gpus)
+    elif gpu_type and "/" not in gpu_type:
         raise TowerlineError(
             f"--gpu-type: on Kubeflow this is a resource name such as nvidia.com/gpu, "
-            f"not '{resource}'; choose the model of GPU with platform.node_selector"
+            f"not '{gpu_type}'; choose the model of GPU with platform.node_selector"
         )
-    for taint in dict.fromkeys([resource, *platform.tolerations]):
-        key, _, value = taint.partition("=")
-        kubernetes.add_toleration(task, key, "Equal" if value else "Exists", value or None)
-    for label, value in platform.node_selector.items():
-        kubernetes.add_node_selector(task, label, value)
-    return resource
+    return resources._replace(gpu_type=gpu_type)
 
 
-def _vertex_gpu(platform: PlatformSettings) -> str:
-    gpu_type = platform.gpu_type or "NVIDIA_L4"
-    if gpu_type not in VERTEX_GPUS:
-        raise TowerlineError(f"--gpu-type: Vertex has {', '.join(VERTEX_GPUS)}; not '{gpu_type}'")
-    if platform.gpus not in (1, 2, 4, 8, 16):
-        raise TowerlineError(f"--gpus: Vertex offers 1, 2, 4, 8 or 16, not {platform.gpus}")
-    return gpu_type
+def _needs_job(step: str, resources: Resources, platform: PlatformSettings) -> bool:
+    """On Vertex, only a job can size its disk."""
+    larger_disk = platform.target == "vertex" and resources.disk_gb is not None
+    return step in GPU_STEPS and (platform.nodes > 1 or larger_disk)
+
+
+def _job(resources: Resources, environment: Environment, platform: PlatformSettings) -> JobSpec:
+    needed = ("image", "project", "region") if platform.target == "vertex" else ("image",)
+    for name in needed:
+        platform.required(name)
+    return JobSpec(
+        platform=platform.model_copy(update={"steps": {}, "secrets": {}, "env": {}}),
+        cpu=resources.cpu,
+        memory_gb=resources.memory_gb,
+        disk_gb=resources.disk_gb,
+        gpu_type=resources.gpu_type,
+        restarts=resources.retries,
+        timeout_seconds=resources.timeout_seconds,
+        variables=environment.variables | _gpu_variables(resources, platform),
+        secrets=environment.secrets,
+    )
+
+
+def _gpu_variables(resources: Resources, platform: PlatformSettings) -> dict[str, str]:
+    return {GPUS_VARIABLE: str(platform.gpus)} if resources.gpu_type else {}
+
+
+def _provision_pod(
+    task: PipelineTask, resources: Resources, environment: Environment, platform: PlatformSettings
+) -> None:
+    task.set_display_name(task.name)  # before 2.14, a step's outputs are looked up by this name
+    task.set_cpu_request(f"{resources.cpu:g}").set_memory_request(f"{resources.memory_gb}G")
+    deadline = resources.timeout_seconds + _SECONDS_AROUND_A_STEP
+    kubernetes.set_timeout(task, deadline)
+    if retries := resources.retries:
+        # Argo counts this from the first attempt's start, and kills any attempt when it is up.
+        window = f"{(retries + 1) * deadline}s"
+        task.set_retry(retries, "30s", backoff_max_duration=window, policy=platform.retry_policy)
+    for label, value in platform.labels.items():
+        kubernetes.add_pod_label(task, label, value)
+    for variable, place in environment.secrets.items():
+        name, key = place.split("/")
+        kubernetes.use_secret_as_env(task, name, {key: variable})
+    for secret in task.platform_config["kubernetes"].get("secretAsEnv", ()):
+        if not secret.get("optional"):
+            secret.pop("optional", None)  # servers up to 2.14 refuse the field, even when false
+    if resources.disk_gb:
+        size = f"{resources.disk_gb}G"
+        kubernetes.add_ephemeral_volume(task, "scratch", "/scratch", ["ReadWriteOnce"], size)
+        task.set_env_variable(SCRATCH_VARIABLE, "/scratch")
+    if resources.gpu_type:
+        for toleration in gpu_tolerations(platform, resources.gpu_type):
+            kubernetes.add_toleration(task, **toleration)
+        for label, value in platform.node_selector.items():
+            kubernetes.add_node_selector(task, label, value)
+
+
+def _check_labels(platform: PlatformSettings) -> None:
+    target = platform.required("target")
+    for key, value in platform.labels.items():
+        if not re.fullmatch(_LABEL_FORMS[target], f"{key}={value}", re.ASCII):
+            raise TowerlineError(
+                f"platform.labels: {target} does not take '{key}={value}'; write each side with "
+                "up to 63 small letters, digits, - and _"
+            )

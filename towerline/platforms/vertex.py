@@ -6,33 +6,32 @@ edit that bucket's IAM policy, and cannot build a request without credentials.
 
 import re
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
-import requests
 import yaml
-from google.api_core.exceptions import GoogleAPIError, ServerError, TooManyRequests
-from google.auth.credentials import AnonymousCredentials
-from google.auth.exceptions import GoogleAuthError
 from google.cloud import aiplatform_v1 as api
 from google.protobuf.json_format import MessageToDict
 
 from towerline.errors import TowerlineError
+from towerline.jobs.vertex_api import (
+    TIMEOUT_SECONDS,
+    connection,
+    encryption_spec,
+    parent_of,
+    translate_errors,
+)
 from towerline.platforms.cron import Cron
 from towerline.platforms.remote import (
     RemotePlatform,
     RemoteRun,
     Schedule,
     Submission,
-    UnreachableError,
 )
 
 FINAL_STATES = ("succeeded", "failed", "cancelled")
-TIMEOUT_SECONDS = 120
 
 
 class Vertex(RemotePlatform):
@@ -46,7 +45,7 @@ class Vertex(RemotePlatform):
 
     def submit(self, submission: Submission) -> RemoteRun:
         job_id = f"{self.platform.name}-{datetime.now(UTC):%Y%m%d%H%M%S}-{secrets.token_hex(2)}"
-        with _translate_errors():
+        with translate_errors():
             job = self._jobs.create_pipeline_job(
                 parent=self._parent,
                 pipeline_job=self._job(submission),
@@ -56,17 +55,17 @@ class Vertex(RemotePlatform):
         return self._run(job)
 
     def poll(self, run: RemoteRun) -> RemoteRun:
-        with _translate_errors():
+        with translate_errors():
             return self._run(self._jobs.get_pipeline_job(name=run.id, timeout=TIMEOUT_SECONDS))
 
     def schedules(self) -> list[Schedule]:
         request = {"parent": self._parent, "filter": "create_pipeline_job_request:*"}
-        with _translate_errors():
+        with translate_errors():
             found = self._schedules.list_schedules(request, timeout=TIMEOUT_SECONDS)
             return [_parse_schedule(schedule) for schedule in found]
 
     def add_schedule(self, submission: Submission, cron: Cron, *, paused: bool) -> Schedule:
-        with _translate_errors():
+        with translate_errors():
             created = self._schedules.create_schedule(
                 parent=self._parent,
                 schedule=self._schedule(submission, cron),
@@ -78,17 +77,17 @@ class Vertex(RemotePlatform):
         return _parse_schedule(created)
 
     def pause(self, schedule: Schedule) -> None:
-        with _translate_errors():
+        with translate_errors():
             self._schedules.pause_schedule(name=schedule.id, timeout=TIMEOUT_SECONDS)
 
     def resume(self, schedule: Schedule) -> None:
-        with _translate_errors():
+        with translate_errors():
             self._schedules.resume_schedule(
                 name=schedule.id, catch_up=False, timeout=TIMEOUT_SECONDS
             )
 
     def delete(self, schedule: Schedule) -> None:
-        with _translate_errors():
+        with translate_errors():
             deletion = self._schedules.delete_schedule(name=schedule.id, timeout=TIMEOUT_SECONDS)
             deletion.result(timeout=TIMEOUT_SECONDS)
 
@@ -97,7 +96,7 @@ class Vertex(RemotePlatform):
         spec, *kubernetes = yaml.safe_load_all(submission.spec)
         if kubernetes:
             raise TowerlineError("--pipeline: it uses kfp.kubernetes, which Vertex cannot run")
-        labels = {"towerline": platform.name}
+        labels = platform.labels | {"towerline": platform.name}
         if platform.experiment:
             labels["experiment"] = re.sub(r"[^a-z0-9_-]", "-", platform.experiment.lower())[:63]
         artifacts = platform.artifacts or f"{submission.parameters['root'].rstrip('/')}/artifacts"
@@ -108,6 +107,7 @@ class Vertex(RemotePlatform):
             labels=labels,
             service_account=platform.service_account,
             network=platform.network,
+            encryption_spec=encryption_spec(platform),
         )
         job.runtime_config.parameter_values.update(submission.parameters)
         return job
@@ -134,38 +134,15 @@ class Vertex(RemotePlatform):
 
     @property
     def _parent(self) -> str:
-        required = self.platform.required
-        return f"projects/{required('project')}/locations/{required('region')}"
+        return parent_of(self.platform)
 
     @cached_property
     def _jobs(self) -> api.PipelineServiceClient:
-        return api.PipelineServiceClient(**self._connection())
+        return api.PipelineServiceClient(**connection(self.platform))
 
     @cached_property
     def _schedules(self) -> api.ScheduleServiceClient:
-        return api.ScheduleServiceClient(**self._connection())
-
-    def _connection(self) -> dict[str, Any]:
-        regional = f"{self.platform.required('region')}-aiplatform.googleapis.com"
-        endpoint = self.platform.api_endpoint or regional
-        return {
-            "client_options": {"api_endpoint": endpoint},
-            "credentials": AnonymousCredentials() if endpoint.startswith("http://") else None,
-            "transport": "rest",
-        }
-
-
-@contextmanager
-def _translate_errors() -> Iterator[None]:
-    try:
-        yield
-    except (ServerError, TooManyRequests, requests.RequestException) as error:
-        raise UnreachableError(f"Vertex cannot be reached: {error}") from None
-    except GoogleAPIError as error:
-        raise TowerlineError(f"Vertex answered {error}") from None
-    except GoogleAuthError as error:
-        login = "gcloud auth application-default login"
-        raise TowerlineError(f"no usable Google credentials; try `{login}`: {error}") from None
+        return api.ScheduleServiceClient(**connection(self.platform))
 
 
 def _parse_schedule(schedule: api.Schedule) -> Schedule:

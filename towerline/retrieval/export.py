@@ -2,6 +2,8 @@
 
 import json
 import math
+import shutil
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -44,6 +46,8 @@ def export_model(retriever: Retriever, folder: Path | str) -> None:
     with (folder / "vector_search/items.json").open("wb") as file:
         file.writelines(to_json(point) + b"\n" for point in _datapoints(retriever, items))
     Recommender.load(retriever.model.folder).export_query_tower(folder / "query_tower")
+    # TensorFlow Serving loads the subfolder with the highest number, so a later export wins.
+    shutil.copytree(folder / "query_tower", folder / f"tf_serving/{int(time.time())}")
     about = {
         "format": FORMAT,
         "dimensions": items.shape[1],

@@ -75,15 +75,18 @@ def write_heartbeat(storage: Storage, run_id: str) -> None:
     storage.write(f"runs/{run_id}/{HEARTBEAT}", datetime.now(UTC).isoformat().encode())
 
 
+def last_heartbeat(storage: Storage, run_id: str) -> datetime | None:
+    beat = storage.read(f"runs/{run_id}/{HEARTBEAT}")
+    return datetime.fromisoformat(beat.content.decode()) if beat else None
+
+
 def is_alive(storage: Storage, run_id: str, started: datetime) -> bool:
     """Whether a run whose record says `running` holds its lock or has a recent heartbeat."""
     if isinstance(storage, LocalStorage):
         lock = storage.folder / "runs" / run_id / LOCK
         if lock.exists():
             return _is_held(lock)
-    beat = storage.read(f"runs/{run_id}/{HEARTBEAT}")
-    latest = datetime.fromisoformat(beat.content.decode()) if beat else started
-    return datetime.now(UTC) - latest < HEARTBEAT_TIMEOUT
+    return datetime.now(UTC) - (last_heartbeat(storage, run_id) or started) < HEARTBEAT_TIMEOUT
 
 
 def _is_held(file: Path) -> bool:

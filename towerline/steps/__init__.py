@@ -19,5 +19,8 @@ TITLES = {
 }
 """Each step's display name, in running order. A step is the function NAME in the module NAME."""
 
+GPUS_VARIABLE = "TOWERLINE_GPUS"
+"""Set in a step that asked for GPUs, so that it fails if it finds none."""
+
 REFUSED = 3
 """The exit status of a step, and of `towerline run`, when the new model may not go live."""

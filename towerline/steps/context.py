@@ -19,6 +19,8 @@ from towerline.runs.record import Outcome, RunRecord
 from towerline.runs.store import read_records, write_index
 from towerline.steps import REFUSED, STARTED
 from towerline.steps.events import EVENTS_VARIABLE, EventHandler
+from towerline.steps.limits import time_limit, use_scratch_disk
+from towerline.steps.secrets import load_secrets
 
 logger = logging.getLogger(__name__)
 
@@ -84,7 +86,9 @@ def step(name: str, root: str, run_id: str, *, writes: bool = True) -> Iterator[
         try:
             run = StepContext(root, run_id, writes=writes)
             run.begin(name)
-            with monitor_step(run.registry.storage, run_id, heartbeat=writes):
+            with monitor_step(run.registry.storage, run_id, heartbeat=writes), time_limit(name):
+                use_scratch_disk()
+                load_secrets()
                 yield run
             seconds, megabytes = round(time.perf_counter() - STARTED, 2), _peak_megabytes()
             run.update(

@@ -9,11 +9,12 @@ from towerline.config import Settings
 from towerline.data import EventLog, Profile, Split
 from towerline.errors import TowerlineError
 from towerline.features import check_towers_have_input
-from towerline.registry import Lineage, Version, new_id
+from towerline.registry import Lineage, Version
 from towerline.registry.documents import CorruptionError
 from towerline.steps.context import StepContext, step
 from towerline.steps.freshness import check_freshness, find_identical_version
 from towerline.steps.garbage_collection import collect_garbage
+from towerline.steps.identity import run_id_for
 from towerline.steps.inputs import EXAMPLE, open_inputs, parse_json, source_name
 from towerline.steps.plan import RunPlan, code_version, schema_of, version_record, write_text
 from towerline.storage.probe import check_root
@@ -33,12 +34,15 @@ def ingest(
     items: str = "",
     settings: str = "{}",
     run_id: str = "",
+    platform_run: str = "",
 ) -> bool:
     """Write the checked events, their profile and the run's plan; say if there is work to do.
 
     `schema` and `settings` are JSON text. With no `events`, the example shop is generated.
+    `platform_run` is the platform's id for the run, by which a retry keeps the same `run_id`.
     """
-    with step("ingest", root, run_id or new_id()) as run, TemporaryDirectory() as scratch:
+    run_id = run_id or run_id_for(root, platform_run)
+    with step("ingest", root, run_id) as run, TemporaryDirectory() as scratch:
         run.update(source=source_name(events))
         chosen = Settings.checked(parse_json(settings, "settings"), "settings")
         check_root(run.registry.storage)

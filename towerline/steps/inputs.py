@@ -6,7 +6,6 @@ from pathlib import Path
 from towerline.config.inputs import Table, parse_input
 from towerline.errors import TowerlineError
 from towerline.schema import Schema
-from towerline.steps.secrets import load_secrets
 from towerline.storage import fetch_input
 
 EXAMPLE = "generated example shop"
@@ -35,7 +34,6 @@ def open_inputs(schema: str, events: str, users: str, items: str, scratch: Path)
         raise TowerlineError("the pipeline parameters 'schema' and 'events' are both needed")
     checked = Schema.checked(parse_json(schema, "schema"), "schema")
     tables = {"events": events, "users": users, "items": items}
-    load_secrets()
     return checked, *(
         open_input(text, role, scratch) if text else None for role, text in tables.items()
     )

@@ -6,6 +6,7 @@ import os
 from towerline.errors import TowerlineError
 
 SECRET_PREFIX = "TOWERLINE_SECRET_"
+WEBHOOK_VARIABLE = "TOWERLINE_WEBHOOK"
 SECRET_MANAGER = "https://secretmanager.googleapis.com"
 
 

@@ -1,16 +1,20 @@
-"""What the two steps that train share: the GPU that was asked for, and checkpoints."""
+"""What the two steps that train share: where they train, the GPU, and checkpoints."""
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from towerline.process import reduce_garbage_collection
+from towerline.jobs.base import JobSpec
+from towerline.nodes import is_chief
+from towerline.steps import GPUS_VARIABLE
 from towerline.steps.context import StepContext, step
+from towerline.steps.launch import Launcher
 from towerline.steps.plan import RunPlan
+from towerline.storage import open_storage
 
 if TYPE_CHECKING:
     from towerline.model import Checkpoint
@@ -19,29 +23,36 @@ logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def training_step(name: str, plan: RunPlan) -> Iterator[tuple[StepContext, Checkpoint]]:
-    """A step whose checkpoint is kept under the root until it succeeds.
+def training_step(name: str, plan: RunPlan) -> Iterator[StepContext]:
+    """A step whose checkpoint is kept under the root until it succeeds."""
+    with step(name, plan.root, plan.run_id, writes=is_chief()) as run:
+        yield run
+        if run.writes:
+            run.registry.storage.delete(_checkpoint_key(name, plan))
 
-    Every worker of a multi-node job reads the checkpoint; only the chief writes anything.
-    """
-    reduce_garbage_collection()  # before TensorFlow's import
-    from towerline.model import Checkpoint, is_chief, require_gpu
 
-    with (
-        step(name, plan.root, plan.run_id, writes=is_chief()) as run,
-        TemporaryDirectory() as scratch,
-    ):
-        if os.environ.get("TOWERLINE_GPUS"):
-            require_gpu()
-        storage, key = run.registry.storage, f"checkpoints/{plan.training_key}-{name}.npz"
+def run_on_nodes(run: StepContext, fit: Callable[..., None], into: Path, **inputs: Path) -> None:
+    """Call `fit` on the nodes of a job if the step was compiled for one, and otherwise here."""
+    if spec := JobSpec.from_environment():
+        Launcher(spec, run.registry.storage, run.record.id, run.record.step).run(fit, inputs, into)
+    else:
+        fit(**inputs, into=into)
+
+
+@contextmanager
+def ready_to_train(name: str, plan: RunPlan) -> Iterator[Checkpoint]:
+    """Check for the GPU, and give the checkpoint. Every node reads it; the chief saves it."""
+    from towerline.model import Checkpoint, require_gpu
+
+    if os.environ.get(GPUS_VARIABLE):
+        require_gpu()
+    storage, key = open_storage(plan.root), _checkpoint_key(name, plan)
+    with TemporaryDirectory() as scratch:
         file = Path(scratch) / "checkpoint.npz"
         if storage.download(key, file):
             logger.info("found the checkpoint %s", storage.uri(key))
+        yield Checkpoint(file, lambda saved: storage.upload(saved, key))
 
-        def keep(saved: Path) -> None:
-            if run.writes:
-                storage.upload(saved, key)
 
-        yield run, Checkpoint(file, keep)
-        if run.writes:
-            storage.delete(key)
+def _checkpoint_key(name: str, plan: RunPlan) -> str:
+    return f"checkpoints/{plan.training_key}-{name}.npz"

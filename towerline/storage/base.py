@@ -16,7 +16,7 @@ from towerline.errors import TowerlineError
 
 
 class AccessError(TowerlineError):
-    """A bucket cannot be used from here. A machine with other credentials or routes may reach it."""
+    """A bucket cannot be used from here. Other credentials or routes may reach it."""
 
 
 class StoredObject(NamedTuple):

@@ -17,6 +17,7 @@ from towerline.model.training.schedule import MOST_CHECKS, Progress
 from towerline.model.training.step import TrainingStep
 from towerline.model.training.validation import validation_ndcg
 from towerline.model.two_towers import TwoTowerModel
+from towerline.nodes import is_chief
 
 logger = logging.getLogger(__name__)
 
@@ -157,7 +158,7 @@ class Trainer:
     def _save_if_due(self) -> None:
         job, pause = self._job, self._model.settings.training.checkpoint_seconds
         due = time.monotonic() - self._saved_at >= pause and not self.progress.finished
-        if job.checkpoint and due and devices.is_chief():
+        if job.checkpoint and due and is_chief():
             progress = self.progress.model_dump()
             job.checkpoint.save(job.identity, self._state, self._best_weights, progress)
             self._saved_at = time.monotonic()
