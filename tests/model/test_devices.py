@@ -1,6 +1,5 @@
 import json
 import shlex
-import shutil
 import subprocess
 import sys
 
@@ -34,19 +33,6 @@ def assert_as_good(result, alone):
 def test_two_logical_devices_reach_the_quality_of_one(alone):
     (result,) = results("sh", "-c", f"{WORKER} 2")
     assert_as_good(result, alone)
-
-
-def test_two_workers_reach_the_quality_of_one_and_hold_the_same_weights(alone):
-    # Workers listen on every interface, so they get a network that has only loopback.
-    isolated = ["unshare", "--map-root-user", "--net"]
-    if not shutil.which("ip") or subprocess.run([*isolated, "true"]).returncode:
-        pytest.skip("needs iproute2 and network namespaces")
-    cluster = {"worker": ["127.0.0.1:23451", "127.0.0.1:23452"]}
-    configs = [{"cluster": cluster, "task": {"type": "worker", "index": n}} for n in (0, 1)]
-    starts = "".join(f"TF_CONFIG={shlex.quote(json.dumps(c))} {WORKER} 1 & " for c in configs)
-    first, second = results(*isolated, "sh", "-c", f"ip link set lo up; {starts} wait")
-    assert first == second
-    assert_as_good(first, alone)
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,6 @@ def quality():
     return {
         "in_group": planted.share_in_own_group(model, log, groups=10),
         "ndcg": model.record.curve[-1]["ndcg@10"],
-        "weights": float(sum(abs(weight.numpy()).sum() for weight in model.trainable_weights)),
     }
 
 

@@ -1,6 +1,6 @@
 """A whole run on two nodes, one of which is killed, and the same run on one node.
 
-    python -m tests.platforms.two_nodes FOLDER [--seed N] [--example]
+    python -m tests.platforms.two_nodes FOLDER [--seed N]
 
 The pipeline is compiled for Kubeflow. Its root is on SeaweedFS, and its jobs go to a real
 Kubernetes control plane. TensorFlow's workers listen on every interface, so start this in a network
@@ -24,7 +24,6 @@ from tests.platforms import nodes
 from tests.steps.running import SCHEMA, last_record, run_step, shop_events
 from towerline import Retriever
 from towerline.config.platform import PlatformSettings
-from towerline.data.example import write_example
 from towerline.platforms.local import execute
 from towerline.platforms.remote import compile_spec
 from towerline.registry import resolve_model
@@ -33,15 +32,13 @@ from towerline.storage import open_storage
 ROOT = "s3://shop/recs"
 
 
-def parameters(folder, seed, example):
-    settings = {"seed": seed, "training": {"checkpoint_seconds": 1}}
-    if example:
-        shop = write_example(folder / "shop")
-        tables = {name: str(getattr(shop, name)) for name in ("events", "users", "items")}
-        return tables | {"schema": shop.schema.read_text(), "settings": json.dumps(settings)}
+def parameters(folder, seed):
     shop_events().to_csv(folder / "events.csv", index=False)
-    settings["model"] = {"hidden_dims": [64, 32], "embedding_dim": 16, "history_length": 8}
-    settings["training"] = {"epochs": 6, "batch_size": 256, "checkpoint_seconds": 0.01}
+    settings = {
+        "seed": seed,
+        "model": {"hidden_dims": [64, 32], "embedding_dim": 16, "history_length": 8},
+        "training": {"epochs": 5, "batch_size": 512, "checkpoint_seconds": 0.01},
+    }
     inputs = {"events": str(folder / "events.csv"), "schema": json.dumps(SCHEMA)}
     return inputs | {"settings": json.dumps(settings)}
 
@@ -60,10 +57,11 @@ def on_two_nodes(folder, given):
     pipeline = load_component_from_text(spec)
     storage, killed = open_storage(ROOT), []
 
-    def kill_a_worker_after_the_first_checkpoint():
-        if not killed and any(key.endswith("-train.npz") for key in storage.keys("checkpoints/")):
-            killed.append(max(machines.processes))
-            machines.stop(killed[0])
+    def kill_a_worker_midway():
+        last = max(machines.processes, default=None)
+        if last and not killed and (folder / f"{last}.log").read_text().count("validation") > 1:
+            killed.append(last)
+            machines.stop(last)
 
     with kubernetes_cluster() as cluster, cluster.controllers("job"):
         namespace = cluster.add_namespace()
@@ -72,7 +70,7 @@ def on_two_nodes(folder, given):
         nodes.add_secret(cluster, namespace, "keys", **keys)
         with (
             nodes.kubelet(cluster, namespace, folder) as machines,
-            nodes.repeating(kill_a_worker_after_the_first_checkpoint),
+            nodes.repeating(kill_a_worker_midway),
         ):
             succeeded = execute(pipeline, given | {"root": ROOT}, folder / "work", folder / "logs")
     record = last_record(ROOT)
@@ -95,9 +93,11 @@ def on_one_node(folder, given):
 
 
 def figures(record):
+    """NDCG@10: of the towers alone on the validation events, and of whole lists on the test's."""
     return {
         "towers": max(point.get("ndcg@10", 0) for point in record.training["curve"]),
-        "evaluation": record.evaluation.model_dump(mode="json"),
+        "test": record.evaluation.intervals["model"]["ndcg@10"].model_dump(),
+        "popular": record.evaluation.baselines["popular"]["ndcg@10"],
     }
 
 
@@ -105,9 +105,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--example", action="store_true", help="use the larger example shop")
     options = parser.parse_args()
-    given = parameters(options.folder, options.seed, options.example)
+    given = parameters(options.folder, options.seed)
     two = on_two_nodes(options.folder, given)
     print(json.dumps({"two": two, "one": on_one_node(options.folder / "alone", given)}))
 
