@@ -1,6 +1,6 @@
 """`towerline serve` against a TFRS BruteForce SavedModel behind the same server.
 
-    python -m benchmarks.http_serving [--items 100000] [--output FILE]
+    python -m benchmarks.http_serving [--items 100000] [--workers 1] [--output FILE]
 
 Eight connections on loopback each ask for one user's best ten, again and again. The client shares
 the machine with the server. Towerline is then put through ten promotions under the same load.
@@ -29,6 +29,8 @@ from towerline.registry import Lineage, Registry
 
 PROMOTIONS = 10
 MOST_SECONDS = 300
+# Workers switch one by one, and until the last has, two versions answer in turn.
+_ANSWERS_TO_SETTLE = 200
 
 
 @contextmanager
@@ -61,23 +63,33 @@ def steady(port: int, bodies: list[dict[str, Any]], seconds: float) -> dict[str,
     return load(port, bodies, seconds).figures()
 
 
-def across_promotions(port: int, bodies: list[dict[str, Any]], registry: Registry) -> Tally:
-    """Each time that the live version starts to answer, the other one is promoted."""
-    promoted: list[Any] = []
+def across_promotions(
+    port: int, bodies: list[dict[str, Any]], registry: Registry
+) -> tuple[Tally, int]:
+    """Each time that the live version alone answers, the other one is promoted. Counts those."""
+    live, served = registry.live_id(), -1
+    changes = answers_at_change = 0
 
     def done(tally: Tally) -> bool:
-        if len(promoted) < len(tally.versions) <= PROMOTIONS:
-            promoted.append(pool.submit(registry.promote, "ab"[tally.versions[-1] == "a"]))
-        return len(tally.versions) > PROMOTIONS
+        nonlocal live, served, changes, answers_at_change
+        if len(tally.versions) > changes:
+            changes, answers_at_change = len(tally.versions), len(tally.latencies)
+        is_settled = len(tally.latencies) - answers_at_change >= _ANSWERS_TO_SETTLE
+        if is_settled and tally.versions[-1] == live and served < PROMOTIONS:
+            served, live = served + 1, "ab"[live == "a"]
+            if served < PROMOTIONS:
+                pool.submit(registry.promote, live)
+        return served == PROMOTIONS
 
     with ThreadPoolExecutor(1) as pool:
-        return load(port, bodies, MOST_SECONDS, done)
+        return load(port, bodies, MOST_SECONDS, done), served
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     index_model.add_options(parser, items=100_000, events=1_000_000, seconds=30)
     parser.add_argument("--seconds", type=float, default=15, help="The length of each load.")
+    parser.add_argument("--workers", type=int, default=1, help="Towerline's processes.")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = index_model.trained_model(options, Path(scratch)).resolve()
@@ -96,17 +108,19 @@ def main() -> None:
         with serving(sys.executable, "-m", "benchmarks.http_tfrs", folder) as (port, _):
             results["TFRS BruteForce"] = steady(port, bodies, options.seconds)
         towerline = Path(sys.executable).with_name("towerline")
-        with serving(towerline, "serve", "--model", root, "--poll", 0.5, "--port") as (port, _):
+        flags = "--model", root, "--poll", 0.5, "--workers", options.workers
+        with serving(towerline, "serve", *flags, "--port") as (port, _):
             results["Towerline"] = steady(port, bodies, options.seconds)
             results["Towerline, with fresh events"] = steady(port, fresh, options.seconds)
-            promotions = across_promotions(port, bodies, registry)
+            promotions, served = across_promotions(port, bodies, registry)
             results["Towerline, across promotions"] = promotions.figures()
         speed = {name: figures["requests/s"] for name, figures in results.items()}
         facts = {
             "items": len(model.item_ids),
+            "workers": options.workers,
             "index": model.index_report.structure,
             "index recall": model.index_report.recall,
-            "promotions served": len(promotions.versions) - 1,
+            "promotions served": served,
             "Towerline / TFRS BruteForce": speed["Towerline"] / speed["TFRS BruteForce"],
         }
     rows = [{"system": name, **figures} for name, figures in results.items()]

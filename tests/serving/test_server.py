@@ -16,24 +16,18 @@ from pathlib import Path
 import httpx
 import jsonschema
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 from typer.testing import CliRunner
 
 from tests.buckets import moto_bucket
-from tests.retrieval.shop import GLUTTON_LACKS, USERS, item_table
+from tests.retrieval.shop import GLUTTON_LACKS, USERS, event_table, item_table
+from tests.serving.asking import accepts_connections, connect, metric, wait_until
 from towerline import Retriever, TowerlineError
 from towerline.cli import app
 from towerline.registry import Registry
 from towerline.retrieval import Query
 from towerline.serving import Server
 from towerline.serving.batching import Batcher
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+from towerline.storage.locations import open_storage
 
 
 @contextmanager
@@ -42,21 +36,11 @@ def serving(model, wait=True, **options):
     with ThreadPoolExecutor(1) as pool, connect(server.url) as client:
         running = pool.submit(server.run)
         try:
-            wait_until(lambda: not wait or running.done() or server.model.current)
+            wait_until(lambda: not wait or running.done() or accepts_connections(server.url))
             yield client
         finally:
             server.stop()
             running.result()
-
-
-def connect(url):
-    return httpx.Client(base_url=url, timeout=60, trust_env=False)
-
-
-def metric(client, name, **labels):
-    families = text_string_to_metric_families(client.get("/metrics").text)
-    samples = [sample for family in families for sample in family.samples if sample.name == name]
-    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
 
 @pytest.fixture(scope="module")
@@ -196,6 +180,7 @@ def test_broken_and_oversized_bodies_are_refused(client):
 
 def test_health_and_kserves_routes(client):
     assert client.get("/health").status_code == client.get("/docs").status_code == 200
+    assert client.get("/").json() == {"status": "alive"}
     assert client.get("/v1/models").json() == {"models": ["towerline"]}
     state = {"name": "towerline", "ready": True, "version": "v1"}
     assert client.get("/ready").json() == client.get("/v1/models/towerline").json() == state
@@ -268,22 +253,69 @@ def test_a_root_in_a_bucket_is_followed_and_old_downloads_are_removed(shop, tmp_
     with moto_bucket() as bucket, serving(shop.publish(f"{bucket}/root", "v1")) as client:
         before = client.post("/recommend", json={"history": ["i20"]}).json()
         shop.publish(f"{bucket}/root", "v2")
-        wait_until(lambda: [path.name for path in tmp_path.glob("towerline-*/*")] == ["v2"])
+        wait_until(lambda: [path.name for path in tmp_path.glob("*/versions/*")] == ["v-v2"])
         response = client.post("/recommend", json={"history": ["i20"]})
         assert (response.headers["x-model-version"], response.json()) == ("v2", before)
+    assert not list(tmp_path.glob("towerline-*"))
 
 
-def test_the_server_is_alive_but_not_ready_while_its_model_loads(shop, monkeypatch):
-    loaded = threading.Event()
-    monkeypatch.setattr(Retriever, "warm_up", lambda self: loaded.wait(60))
-    monkeypatch.setenv("AIP_HEALTH_ROUTE", "/v1/endpoints/1/deployedModels/2")
+def test_the_copy_of_a_version_that_vertex_makes_is_served(shop, tmp_path):
+    version = shop.publish(tmp_path / "root", "v1") / "versions/v1"
+    with moto_bucket() as bucket:
+        storage = open_storage(f"{bucket}/artifacts")
+        for file in filter(Path.is_file, version.rglob("*")):
+            storage.upload(file, file.relative_to(version).as_posix())
+        with serving(f"{bucket}/artifacts") as client:
+            response = client.post("/recommend", json={"user": "u20"})
+    assert response.headers["x-model-version"] == "v1"
+    assert response.json() == dataclasses.asdict(shop.retriever.recommend("u20"))
+
+
+def test_the_age_of_the_data_counts_from_the_newest_event_or_else_from_the_run(
+    client, shop, tmp_path, monkeypatch
+):
+    def data_time(client):
+        before = time.time()
+        age = metric(client, "towerline_data_age_seconds")
+        return before - age, time.time() - age
+
+    # One or two users' stray times do not count.
+    newest = sorted(event_table().dropna().groupby("user")["time"].max())[-3]
+    earliest, latest = data_time(client)
+    assert earliest <= newest <= latest
+
+    untimed = shop.retriever.schema.model_copy(update={"timestamp": None})
+    monkeypatch.setattr(Retriever, "schema", untimed)
+    root = shop.publish(tmp_path / "root", "v1")
+    with serving(root) as other:
+        earliest, latest = data_time(other)
+        assert earliest <= Registry(root).live().lineage.started.timestamp() <= latest
+    with serving(shop.folder) as other:
+        assert "towerline_data_age_seconds" not in other.get("/metrics").text
+
+
+@pytest.mark.parametrize("on_vertex", [False, True])
+def test_no_request_is_refused_while_the_model_loads(shop, monkeypatch, on_vertex):
+    """Both platforms probe the port: KServe before it sends traffic, Vertex lest it restart."""
+    loading, proceed = threading.Event(), threading.Event()
+    monkeypatch.setattr(Retriever, "warm_up", lambda self: (loading.set(), proceed.wait(60)))
+    route = "/v1/endpoints/1/deployedModels/2" if on_vertex else "/ready"
+    if on_vertex:
+        monkeypatch.setenv("AIP_HEALTH_ROUTE", route)
     with serving(shop.folder, wait=False) as client:
-        assert client.get("/health").status_code == 200
-        assert client.get("/ready").status_code == 503
-        assert client.get("/v1/endpoints/1/deployedModels/2").status_code == 503
-        assert client.post("/recommend", json={}).status_code == 503
-        loaded.set()
-        wait_until(lambda: client.get("/v1/endpoints/1/deployedModels/2").status_code == 200)
+        url = str(client.base_url)
+        assert loading.wait(60)
+        assert accepts_connections(url) == on_vertex
+        with pytest.raises(httpx.ReadTimeout if on_vertex else httpx.ConnectError):
+            client.get(route, timeout=0.2)
+        proceed.set()
+        wait_until(lambda: accepts_connections(url))
+        assert client.get(route).json()["ready"]
+
+
+def test_a_port_in_use_is_named(client, shop):
+    with pytest.raises(TowerlineError, match=f"--port {client.base_url.port}: Address already"):
+        Server(str(shop.folder), port=client.base_url.port)
 
 
 def test_a_server_with_no_model_or_an_empty_token_stops_and_says_why(tmp_path, monkeypatch):

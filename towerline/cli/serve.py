@@ -1,14 +1,18 @@
 """`towerline serve`: lists over HTTP."""
 
-import logging
 import os
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
+from towerline import serving
 from towerline.cli.options import DEFAULT_ROOT
 from towerline.errors import TowerlineError
+from towerline.serving.lifecycle import log_to_stderr
+
+MOST_WORKERS = 256
 
 
 def serve(
@@ -36,16 +40,24 @@ def serve(
     poll: Annotated[
         float, Option(min=0.01, metavar="SECONDS", help="How often to look for a new live version.")
     ] = 5,
+    workers: Annotated[
+        int,
+        Option(
+            min=1, max=MOST_WORKERS, help="Processes, which share the model. One for each core."
+        ),
+    ] = 1,
 ) -> None:
     """Answer requests for lists, and switch to each newly promoted version."""
     token = token_file.read_text() if token_file else os.environ.get("TOWERLINE_TOKEN")
     if token is not None and not token.strip():
         raise TowerlineError(f"{token_file or 'TOWERLINE_TOKEN'}: the token is empty")
-    try:
-        from towerline.serving import Server
-    except ModuleNotFoundError as error:
-        raise TowerlineError(f"serving needs {error.name}; install towerline[serve]") from None
+    for module in ("fastapi", "prometheus_client", "uvicorn"):
+        if not find_spec(module):
+            raise TowerlineError(f"serving needs {module}; install towerline[serve]")
 
-    logging.basicConfig(format="%(asctime)s %(message)s")
-    logging.getLogger("towerline.serving").setLevel(logging.INFO)
-    Server(model, host=host, port=port, name=name, token=token and token.strip(), poll=poll).run()
+    log_to_stderr()
+    options: dict[str, Any] = {"name": name, "token": token and token.strip(), "poll": poll}
+    if workers == 1:
+        serving.Server(model, host=host, port=port, **options).run()
+    else:
+        serving.Supervisor(model, workers, host=host, port=port, **options).run()

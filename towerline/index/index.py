@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from towerline.index.approximate import InvertedLists
 from towerline.index.exact import search_exactly
 from towerline.index.item_sets import ItemSets
+from towerline.index.sharing import read_flat
 from towerline.threads import in_chunks
 
 EXACT = "Flat"
@@ -101,8 +102,7 @@ class Index:
 
     @classmethod
     def load(cls, folder: Path, report: IndexReport) -> Index:
-        # Memory-mapped, the vectors would be unaligned, and NumPy would copy them for each search.
-        flat: Any = faiss.read_index(str(folder / "flat.faiss"))
+        flat = read_flat(folder / "flat.faiss")
         if report.structure == EXACT:
             return cls(flat)
         lists: Any = faiss.read_index(str(folder / "lists.faiss"))

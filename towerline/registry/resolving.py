@@ -1,34 +1,67 @@
-"""What `--model` may name: a root, a version's folder, or a model saved from Python."""
+"""What `--model` may name: a root, a version's folder or a copy of it, or a saved model."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from towerline.errors import TowerlineError
 from towerline.registry.checksums import files_of_part, verify
 from towerline.registry.documents import MANIFEST, Version
-from towerline.registry.versions import Registry
-from towerline.storage.locations import is_remote, open_storage
+from towerline.registry.versions import Registry, _temporary_folder
+from towerline.storage.base import LocalStorage, Storage
+from towerline.storage.locations import is_remote, local_file, open_storage, parallel_map
+
+
+@dataclass(frozen=True)
+class VersionCopy:
+    """A version outside any root, such as the copy that Vertex AI or KServe hands to a container.
+
+    It is read as a `Registry` is.
+    """
+
+    storage: Storage
+    manifest: Version
+
+    def version(self, version_id: str) -> Version:
+        return self.manifest
+
+    def fetch(self, version_id: str, part: str = "", into: Path | None = None) -> Path:
+        files = files_of_part(self.manifest, part)
+        if isinstance(self.storage, LocalStorage):
+            folder = self.storage.folder
+        else:
+            folder = (into or _temporary_folder()) / "copy"
+            parallel_map(lambda name: self.storage.download(name, local_file(folder, name)), files)
+        verify(folder, files, self.storage.uri().rstrip("/"))
+        return folder / part
 
 
 def locate_model(location: str | Path) -> tuple[Registry, str | None]:
     """The registry that `location` is or lies in, and the version's id if it names one."""
     storage = open_storage(location)
-    root, versions, version_id = storage.uri().rpartition("/versions/")
-    if versions and storage.read(MANIFEST):
+    root, versions, version_id = storage.uri().rstrip("/").rpartition("/versions/")
+    if versions and "/" not in version_id and storage.read(MANIFEST):
         return Registry(root), version_id
     return Registry(location), None
 
 
+def find_version(location: str | Path) -> tuple[Registry | VersionCopy, str | None]:
+    """`locate_model`, which also knows a version by its manifest alone, wherever it lies."""
+    registry, version_id = locate_model(location)
+    storage = registry.storage
+    if version_id or registry.live_id() or not (stored := storage.read(MANIFEST)):
+        return registry, version_id
+    manifest = Version.parse(stored.content, storage.uri(MANIFEST))
+    return VersionCopy(storage, manifest), manifest.id
+
+
 def resolve_model(location: str | Path) -> Path:
     """A local, verified serving model: that of a root's live version, or of a version's folder."""
-    registry, version_id = locate_model(location)
-    if version_id := version_id or registry.live_id():
-        return registry.fetch(version_id, "serving")
-    folder = Path(registry.storage.uri())
-    if is_remote(location) or not folder.is_dir() or registry.run_ids():
+    source, version_id = find_version(location)
+    if isinstance(source, VersionCopy):
+        return source.fetch(source.manifest.id, "serving")
+    if version_id := version_id or source.live_id():
+        return source.fetch(version_id, "serving")
+    folder = Path(source.storage.uri())
+    if is_remote(location) or not folder.is_dir() or source.run_ids():
         raise TowerlineError(f"{location}: has no live model; `towerline run --root` makes one")
-    manifest = registry.storage.read(MANIFEST)
-    if manifest is None:
-        return folder
-    copied = Version.parse(manifest.content, registry.storage.uri(MANIFEST))
-    verify(folder, files_of_part(copied, "serving"), str(folder))
-    return folder / "serving"
+    return folder

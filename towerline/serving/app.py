@@ -38,31 +38,28 @@ def create_app(model: LiveModel, monitor: Monitor, name: str, token: str | None)
             openapi_extra=_operation(body, secured=token is not None),
         )(endpoint)
 
+    @app.get("/", include_in_schema=False)  # KServe's client asks here.
     @app.get("/health")
     async def health() -> dict[str, str]:
         """200 for as long as the process answers."""
         return {"status": "alive"}
 
     async def ready() -> Response:
-        """200 once a model is loaded, and 503 before."""
-        loaded = model.current
-        state = {"name": name, "ready": bool(loaded), "version": loaded and loaded.version}
-        return as_json(state, 200 if loaded else 503)
+        """The version being served. No request is answered before there is one."""
+        return as_json({"name": name, "ready": True, "version": endpoints.loaded().version})
 
     for path in ("/ready", f"/v1/models/{name}"):
         app.get(path)(ready)
     if path := os.environ.get("AIP_HEALTH_ROUTE", ""):
-        # Vertex sends traffic once this route answers, so it means readiness even as /health.
         app.get(path, include_in_schema=False)(ready)
-        app.router.routes.insert(0, app.router.routes.pop())
 
     @app.get("/v1/models")
     async def models() -> dict[str, list[str]]:
         return {"models": [name]}
 
     @app.get("/metrics", response_class=Response)
-    async def metrics(request: Request) -> Response:
-        """In Prometheus's text format."""
+    def metrics(request: Request) -> Response:
+        """In Prometheus's text format, over all workers."""
         endpoints.admit(request)
         return Response(generate_latest(monitor.registry), media_type=CONTENT_TYPE_LATEST)
 

@@ -1,20 +1,27 @@
 """The model being served, which follows a root's live pointer."""
 
 import logging
-import tempfile
 import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
+
+from filelock import FileLock
+from pydantic import BaseModel
 
 from towerline.errors import TowerlineError
-from towerline.registry import locate_model, resolve_model
+from towerline.index.sharing import sharing_vectors
+from towerline.registry import Registry, find_version, resolve_model
 from towerline.retrieval import Retriever
 from towerline.serving.monitor import Monitor
+from towerline.serving.scratch import Lease
+from towerline.storage.base import LocalStorage
 
 logger = logging.getLogger(__name__)
 
 _SECONDS_BEFORE_RETRY = 60
+_UNVERSIONED = "unversioned"
 
 
 @dataclass(frozen=True)
@@ -23,51 +30,86 @@ class Loaded:
 
     version: str
     retriever: Retriever
-    download: tempfile.TemporaryDirectory | None = None
-    """Holds a bucket's files, and removes them once this object is dropped."""
+    data_time: float | None = None
+    """The epoch second of the newest event. Without timestamps, that when the log was read."""
+    files: Lease | None = None
+    """Keeps a bucket's files until every worker has dropped this version."""
+
+
+class _Fetched(BaseModel):
+    """What the first worker to fetch a version tells the others."""
+
+    folder: Path
+    read_at: float | None = None
 
 
 class LiveModel:
-    def __init__(self, location: str, monitor: Monitor) -> None:
+    """Each worker has one. They share a version's files through the server's folder, `scratch`."""
+
+    def __init__(self, location: str, monitor: Monitor, scratch: Path, shared: bool) -> None:
         self._location, self._monitor = location, monitor
-        self._registry, self._pinned = locate_model(location)
+        self._versions, self._shared = scratch / "versions", shared
+        self._source, self._pinned = find_version(location)
+        self._root = self._source if isinstance(self._source, Registry) else None
         self._retry_at: dict[str, float] = {}
         self.current: Loaded | None = None
 
     def load(self) -> None:
-        """Load the first model. With none to fall back on, a failure is raised."""
-        if version := self._pinned or self._registry.live_id():
-            self._switch(self._fetched(version))
-        else:
-            self._switch(Loaded("unversioned", Retriever.load(resolve_model(self._location))))
+        """Load the live version, or else what other workers serve. With neither, it raises."""
+        try:
+            self._switch(self._pinned or self._live_id() or _UNVERSIONED)
+        except Exception as error:
+            if not (served := self._monitor.versions()):
+                raise
+            self._switch(served[-1])
+            self._report(error)
 
     def follow(self, stop: threading.Event, interval: float) -> None:
         """Switch to each version that goes live, once it has been checked and has answered."""
-        while not self._pinned and not stop.wait(interval):
+        # All workers look at the same moments, so that they switch together.
+        while not self._pinned and not stop.wait(interval - time.monotonic() % interval):
             assert self.current
             version = None
             try:
-                version = self._registry.live_id()
+                version = self._live_id()
                 if version in (None, self.current.version):
                     continue
                 if version and time.monotonic() >= self._retry_at.get(version, 0):
-                    self._switch(self._fetched(version))
+                    self._switch(version)
             except Exception as error:  # Whatever went wrong, the old model must go on serving.
                 if version:
                     self._retry_at = {version: time.monotonic() + _SECONDS_BEFORE_RETRY}
-                self._monitor.failed_loads.inc()
-                unexpected = not isinstance(error, TowerlineError)
-                logger.error(
-                    "still serving %s: %s", self.current.version, error, exc_info=unexpected
-                )
+                self._report(error)
 
-    def _fetched(self, version: str) -> Loaded:
-        download = tempfile.TemporaryDirectory(prefix="towerline-")
-        folder = self._registry.fetch(version, "serving", Path(download.name))
-        return Loaded(version, Retriever.load(folder), download)
+    def _live_id(self) -> str | None:
+        return self._root.live_id() if self._root else None
 
-    def _switch(self, loaded: Loaded) -> None:
-        loaded.retriever.warm_up()
-        self.current = loaded
-        self._monitor.model.info({"version": loaded.version})
-        logger.info("serving %s", loaded.version)
+    def _switch(self, version: str) -> None:
+        files = Lease(self._versions / f"v-{quote(version, safe='')}")
+        fetched = self._fetch_once(version, files.folder)
+        with sharing_vectors(files.folder if self._shared else None):
+            retriever = Retriever.load(fetched.folder)
+        retriever.warm_up()
+        data_time = retriever.ranker.now if retriever.schema.timestamp else fetched.read_at
+        self.current = Loaded(version, retriever, data_time, files)
+        self._monitor.serving(version, data_time)
+        logger.info("serving %s", version)
+
+    def _fetch_once(self, version: str, into: Path) -> _Fetched:
+        """One worker downloads and verifies the version, while the others wait."""
+        if version == _UNVERSIONED:
+            return _Fetched(folder=resolve_model(self._location))
+        notes = LocalStorage(into)
+        with FileLock(into / "fetching.lock"):
+            if stored := notes.read("fetched.json"):
+                return _Fetched.model_validate_json(stored.content)
+            read_at = self._source.version(version).lineage.started.timestamp()
+            fetched = _Fetched(folder=self._source.fetch(version, "serving", into), read_at=read_at)
+            notes.write("fetched.json", fetched.model_dump_json().encode())
+            return fetched
+
+    def _report(self, error: Exception) -> None:
+        assert self.current
+        self._monitor.failed_loads.inc()
+        unexpected = not isinstance(error, TowerlineError)
+        logger.error("still serving %s: %s", self.current.version, error, exc_info=unexpected)

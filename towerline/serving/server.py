@@ -1,67 +1,78 @@
-"""Runs the app, while a thread loads models."""
+"""One process that answers requests, while a thread loads models."""
 
-import logging
-import socket
 import threading
+from pathlib import Path
+from typing import Any
 
 import uvicorn
 
-from towerline.errors import TowerlineError
 from towerline.serving.app import create_app
+from towerline.serving.lifecycle import SECONDS_TO_FINISH_REQUESTS, stopping_on_signals
+from towerline.serving.listener import Listener
 from towerline.serving.live import LiveModel
 from towerline.serving.monitor import Monitor
-
-logger = logging.getLogger(__name__)
+from towerline.serving.scratch import server_folder
 
 # Longer than load balancers keep an idle connection, or they would reuse one as it is closed.
 _KEEP_ALIVE_SECONDS = 620
-_SECONDS_TO_FINISH_REQUESTS = 20
+_SECONDS_BETWEEN_CHECKS = 0.02
 
 
-class Server:
-    """Listens at once, as platforms' liveness probes expect, and is ready once a model loads."""
+class Service:
+    """Loads a model, and then serves it. A subclass says where connections come from."""
 
     def __init__(
         self,
         model: str,
         *,
-        host: str = "127.0.0.1",
-        port: int = 8080,
         name: str = "towerline",
         token: str | None = None,
         poll: float = 5,
+        scratch: Path | None = None,
+        worker: int | None = None,
     ) -> None:
-        monitor = Monitor()
-        self.model, self._poll = LiveModel(model, monitor), poll
-        self._uvicorn = uvicorn.Server(
+        """`scratch` and `worker` are a supervisor's folder, and this process's number under it."""
+        self._scratch, self._poll = server_folder(scratch), poll
+        monitor = Monitor(self._scratch.folder, worker)
+        self.model = LiveModel(model, monitor, self._scratch.folder, shared=worker is not None)
+        self._uvicorn = self._http_server(
             uvicorn.Config(
                 create_app(self.model, monitor, name, token),
                 log_level="warning",
                 access_log=False,
                 timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-                timeout_graceful_shutdown=_SECONDS_TO_FINISH_REQUESTS,
+                timeout_graceful_shutdown=SECONDS_TO_FINISH_REQUESTS,
             )
         )
-        self._socket = _listen(host, port)
-        shown = f"[{host}]" if ":" in host else host
-        self.url = f"http://{shown}:{self._socket.getsockname()[1]}"
-        self._stopped = threading.Event()
+        self._loaded, self._ended = threading.Event(), threading.Event()
         self._failure: Exception | None = None
 
     def run(self) -> None:
         """Serve until `stop` or a signal. Raises what kept the first model from loading."""
-        logger.info("listening on %s", self.url)
-        threading.Thread(target=self._load_models, daemon=True).start()
-        try:
-            self._uvicorn.run([self._socket])
-        finally:
-            self._stopped.set()
-            self._socket.close()
+        with stopping_on_signals(self.stop):
+            threading.Thread(target=self._load_models, daemon=True).start()
+            try:
+                while not self._uvicorn.should_exit:
+                    if self._loaded.wait(_SECONDS_BETWEEN_CHECKS):
+                        self._serve()
+                        break
+            finally:
+                self._close()
         if self._failure:
             raise self._failure
 
     def stop(self) -> None:
         self._uvicorn.should_exit = True
+
+    def _http_server(self, config: uvicorn.Config) -> uvicorn.Server:
+        return uvicorn.Server(config)
+
+    def _serve(self) -> None:
+        self._uvicorn.run([])
+
+    def _close(self) -> None:
+        self._ended.set()
+        self._scratch.release()
 
     def _load_models(self) -> None:
         try:
@@ -70,14 +81,24 @@ class Server:
             self._failure = error
             self.stop()
         else:
-            self.model.follow(self._stopped, self._poll)
+            self._loaded.set()
+            self.model.follow(self._ended, self._poll)
 
 
-def _listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, port), family=family)
-    except OSError as error:
-        raise TowerlineError(f"--host {host} --port {port}: {error.strerror}") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+class Server(Service):
+    """A whole server in this process. `Supervisor` runs one in several."""
+
+    def __init__(
+        self, model: str, *, host: str = "127.0.0.1", port: int = 8080, **options: Any
+    ) -> None:
+        self._listener = Listener(host, port)
+        self.url = self._listener.url
+        super().__init__(model, **options)
+
+    def _serve(self) -> None:
+        self._listener.open()
+        self._uvicorn.run([self._listener.socket])
+
+    def _close(self) -> None:
+        self._listener.socket.close()
+        super()._close()
