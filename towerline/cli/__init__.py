@@ -8,6 +8,7 @@ import typer
 import towerline
 from towerline.cli import models, runs, schedule
 from towerline.cli.compile import compile_pipeline
+from towerline.cli.deploy import deploy
 from towerline.cli.eject import eject
 from towerline.cli.init import init
 from towerline.cli.options import err
@@ -27,6 +28,7 @@ app.command()(similar)
 app.command()(serve)
 app.command("compile")(compile_pipeline)
 app.command()(submit)
+app.command()(deploy)
 app.command()(eject)
 app.add_typer(schedule.app, name="schedule")
 app.add_typer(runs.app, name="runs")

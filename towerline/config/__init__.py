@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field
 
 from towerline.config.data import DataSettings, SplitSettings
+from towerline.config.deploy import DeploySettings
 from towerline.config.evaluation import EvaluationSettings, GateSettings
 from towerline.config.inputs import InputSettings, relative_to
 from towerline.config.model import FeatureSettings, ModelSettings, TrainingSettings
@@ -38,6 +39,8 @@ class Settings(StrictModel):
     retraining: RetrainingSettings = RetrainingSettings()
     bulk: BulkSettings = BulkSettings()
     platform: PlatformSettings = PlatformSettings()
+    # Never dumped: resizing an endpoint is no reason to train again.
+    deploy: DeploySettings = Field(DeploySettings(), exclude=True)
 
     @classmethod
     def load(cls, file: Path | str | None = None, overrides: Iterable[str] = ()) -> Self:

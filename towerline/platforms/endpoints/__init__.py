@@ -1,0 +1,1 @@
+"""Endpoints on KServe and Vertex AI that run `towerline serve` on a root."""
