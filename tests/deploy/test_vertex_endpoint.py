@@ -114,7 +114,11 @@ def test_a_short_outage_does_not_end_the_wait(vertex, run, monkeypatch):
     answer, outages = vertex.answer, [500, 429]
 
     def unsteady(method, path, body):
-        return (outages.pop(), {}) if outages and "/operations/" in path else answer(method, path, body)
+        return (
+            (outages.pop(), {})
+            if outages and "/operations/" in path
+            else answer(method, path, body)
+        )
 
     monkeypatch.setattr(vertex, "answer", unsteady)
     run()

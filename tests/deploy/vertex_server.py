@@ -41,7 +41,7 @@ class VertexEndpoints(Platform):
         if self.stop_after is not None:
             self.stop_after -= 1
             if self.stop_after < 0:
-                return 401, {"error": {"code": 401, "message": "interrupted"}}
+                return 403, {"error": {"code": 403, "message": "interrupted"}}
         return super().answer(method, path, body)
 
     def deployments(self):
@@ -89,7 +89,7 @@ class VertexEndpoints(Platform):
             return 409
         name = f"{PARENT}/endpoints/{key}"
         self.endpoints[key] = body | {"name": name, "deployedModels": [], "trafficSplit": {}}
-        return self.begin(name, lambda: {"response": typed("Endpoint", self.endpoints[key])})
+        return self.begin(name, lambda: {"response": typed("Endpoint", {"name": name})})
 
     def update_endpoint(self, body, query, key):
         """PATCH /v1/.+/endpoints/([^/]+)"""

@@ -9,6 +9,13 @@ from google.protobuf.field_mask_pb2 import FieldMask
 from google.protobuf.json_format import MessageToDict
 
 from towerline.errors import TowerlineError
+from towerline.jobs.vertex_api import (
+    TIMEOUT_SECONDS,
+    connection,
+    encryption_spec,
+    parent_of,
+    translate_errors,
+)
 from towerline.platforms.endpoints.base import (
     COMMAND,
     OWNER_LABEL,
@@ -19,7 +26,6 @@ from towerline.platforms.endpoints.base import (
     literal,
 )
 from towerline.platforms.endpoints.vertex_operations import Operations
-from towerline.jobs.vertex_api import TIMEOUT_SECONDS, connection, encryption_spec, parent_of, translate_errors
 
 # Cores and GB, cheapest first.
 _MACHINES = {
@@ -138,7 +144,8 @@ class VertexEndpoint(Endpoint):
             endpoint_id=self.name,
             timeout=TIMEOUT_SECONDS,
         )
-        return api.Endpoint.deserialize(self._operations.finish(creation))
+        self._operations.finish(creation)
+        return self._endpoints.get_endpoint(name=self._path, timeout=TIMEOUT_SECONDS)
 
     def _add_deployment(self, title: str) -> str:
         """Traffic moves only once the new deployment is healthy."""
@@ -153,7 +160,9 @@ class VertexEndpoint(Endpoint):
             traffic_split={_NEW_DEPLOYMENT: 100},
             timeout=TIMEOUT_SECONDS,
         )
-        return api.DeployModelResponse.deserialize(self._operations.finish(deployment)).deployed_model.id
+        return api.DeployModelResponse.deserialize(
+            self._operations.finish(deployment)
+        ).deployed_model.id
 
     def _undeploy_all_but(self, kept: str | None) -> None:
         endpoint = self._endpoints.get_endpoint(name=self._path, timeout=TIMEOUT_SECONDS)
@@ -172,7 +181,10 @@ class VertexEndpoint(Endpoint):
             self._operations.finish(removal)
 
     def _delete_unused_models(self) -> int:
-        request = {"parent": parent_of(self.platform), "filter": f'labels.{OWNER_LABEL}="{self.name}"'}
+        request = {
+            "parent": parent_of(self.platform),
+            "filter": f'labels.{OWNER_LABEL}="{self.name}"',
+        }
         models = self._models.list_models(request, timeout=TIMEOUT_SECONDS)
         unused = [model.name for model in models if not model.deployed_models]
         for name in unused:
