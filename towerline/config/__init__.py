@@ -11,6 +11,7 @@ from towerline.config.evaluation import EvaluationSettings, GateSettings
 from towerline.config.inputs import InputSettings, relative_to
 from towerline.config.model import FeatureSettings, ModelSettings, TrainingSettings
 from towerline.config.platform import PlatformSettings
+from towerline.config.retention import RetentionSettings
 from towerline.config.retraining import RetrainingSettings
 from towerline.config.retrieval import BulkSettings, IndexSettings, RankingSettings
 from towerline.errors import TowerlineError
@@ -36,6 +37,7 @@ class Settings(StrictModel):
     evaluation: EvaluationSettings = EvaluationSettings()
     gate: GateSettings = GateSettings()
     retraining: RetrainingSettings = RetrainingSettings()
+    retention: RetentionSettings = RetentionSettings()
     bulk: BulkSettings = BulkSettings()
     platform: PlatformSettings = PlatformSettings()
 

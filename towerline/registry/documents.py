@@ -74,6 +74,10 @@ class Version(Document):
     lineage: Lineage
     files: dict[str, StoredFile]
 
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files.values())
+
 
 class LivePointer(Document):
     version: str

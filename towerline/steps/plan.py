@@ -18,7 +18,7 @@ from towerline.schema import Schema
 if TYPE_CHECKING:
     from towerline.retrieval import Retriever
 
-_IGNORED_SETTINGS = ("retraining.", "gate.accept_changes_since")
+_IGNORED_SETTINGS = ("retraining.", "retention.", "gate.accept_changes_since")
 
 
 class RunPlan(BaseModel):
