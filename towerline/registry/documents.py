@@ -68,11 +68,15 @@ class StoredFile(BaseModel):
 class Version(Document):
     """A version's manifest. It is written last, so a version that has one is complete."""
 
-    format: int = 2
+    format: int = 3
     id: str
     created: datetime
     lineage: Lineage
     files: dict[str, StoredFile]
+    revision: int = 0
+    """How often the files were rewritten to erase users."""
+    folder: str = ""
+    """The subfolder that holds the files, once they were rewritten."""
 
     @property
     def size(self) -> int:
@@ -80,6 +84,11 @@ class Version(Document):
 
 
 class LivePointer(Document):
+    format: int = 2
     version: str
     previous: list[str] = []
     """The versions that were live before, the latest last."""
+    pruning: list[str] = []
+    """The versions that are being deleted, and so may not go live."""
+    serial: int = 0
+    """Counts the changes. Tags follow content, so a change and its reversal would go unseen."""

@@ -13,13 +13,11 @@ from pathlib import Path
 from towerline.errors import TowerlineError
 from towerline.registry.checksums import checksum, files_of_part, files_under, verify
 from towerline.registry.documents import MANIFEST, CorruptionError, Lineage, LivePointer, Version
+from towerline.registry.pointer import pointing_to, read_pointer, update_pointer
 from towerline.storage.base import LocalStorage
 from towerline.storage.locations import local_file, open_storage, parallel_map
 
 logger = logging.getLogger(__name__)
-
-_POINTER = "live.json"
-_ROLLBACK_DEPTH = 100
 
 
 def new_id() -> str:
@@ -27,14 +25,19 @@ def new_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
 
+def manifest_key(version_id: str) -> str:
+    return f"versions/{version_id}/{MANIFEST}"
+
+
 class Registry:
     """The versions and run records under a local folder or a bucket prefix."""
 
     def __init__(self, root: str | Path) -> None:
         self.storage = open_storage(root)
+        self._fetched_revisions: dict[str, int] = {}
 
     def live_id(self) -> str | None:
-        pointer, _ = self._pointer()
+        pointer, _ = read_pointer(self.storage)
         return pointer.version if pointer else None
 
     def live(self) -> Version | None:
@@ -48,6 +51,10 @@ class Registry:
                 f"{self.storage.uri()}: has no version '{version_id}'; see `towerline models list`"
             )
         return version
+
+    def revision(self, version_id: str) -> int:
+        """Rises when users are erased from a version. Whoever holds it should then load it anew."""
+        return self.version(version_id).revision
 
     def versions(self) -> list[Version]:
         """Every version with a readable manifest, oldest first. Corrupt ones are skipped."""
@@ -64,12 +71,10 @@ class Registry:
 
     def unfinished(self) -> list[str]:
         """The folders of versions that have no manifest, other than any that has been live."""
-        pointer, _ = self._pointer()
+        pointer, _ = read_pointer(self.storage)
         once_live = {pointer.version, *pointer.previous} if pointer else set()
         names = [name for name in self.storage.folders("versions") if name not in once_live]
-        manifests = parallel_map(
-            lambda name: self.storage.read(f"versions/{name}/{MANIFEST}"), names
-        )
+        manifests = parallel_map(self.storage.read, map(manifest_key, names))
         return [name for name, stored in zip(names, manifests, strict=True) if stored is None]
 
     def fetch(self, version_id: str, part: str = "", into: Path | None = None) -> Path:
@@ -78,57 +83,78 @@ class Registry:
         A local root is read in place. A bucket's files go under `into`, or else under a temporary
         folder that lasts as long as the process.
         """
-        version, key = self.version(version_id), f"versions/{version_id}"
-        files = files_of_part(version, part)
-        if isinstance(self.storage, LocalStorage):
-            folder = self.storage.folder / key
-        else:
-            folder = (into or _temporary_folder()) / version_id
-            parallel_map(
-                lambda n: self.storage.download(f"{key}/{n}", local_file(folder, n)), files
-            )
-        verify(folder, files, self.storage.uri(key))
-        return folder / part
+        while True:
+            version = self.version(version_id)
+            try:
+                folder = self._fetch(version_id, version, part, into)
+            except TowerlineError, OSError:
+                if self.revision(version_id) == version.revision:
+                    raise
+            else:
+                self._fetched_revisions[version_id] = version.revision
+                return folder
 
-    def publish(self, version_id: str, parts: Mapping[str, Path], lineage: Lineage) -> bool:
+    def publish(
+        self,
+        version_id: str,
+        parts: Mapping[str, Path],
+        lineage: Lineage,
+        before_going_live: Callable[[], object] = lambda: None,
+    ) -> bool:
         """Store files and folders as a version, and return whether it went live.
 
         It goes live unless the live version comes from a run that started later. Idempotent, so it
         is safe to retry after a crash.
         """
         self._store(version_id, parts, lineage)
+        before_going_live()
 
         def unless_stale(pointer: LivePointer | None) -> LivePointer:
             if pointer and self.version(pointer.version).lineage.started > lineage.started:
                 return pointer
-            return _pointing_to(pointer, version_id)
+            return self._promoted(pointer, version_id)
 
-        return self._update_pointer(unless_stale) == version_id
+        return update_pointer(self.storage, unless_stale) == version_id
 
     def derive(self, parent_id: str, serving: Path, note: str) -> Version:
         """A copy of a version with another serving model. It goes live if its parent is."""
         parent = self.version(parent_id)
+        source_revision = self._fetched_revisions.get(parent_id, parent.revision)
         kept = {name.split("/")[0] for name in parent.files} - {"serving"}
         parts = {part: self.fetch(parent_id, part) for part in kept} | {"serving": serving}
         lineage = parent.lineage.model_copy(update={"derived_from": parent_id, "note": note})
         version_id = new_id()
         self._store(version_id, parts, lineage)
-        self._update_pointer(
-            lambda old: _pointing_to(old, version_id) if old and old.version == parent_id else old
-        )
+        # An erasure that reaches the parent after this check finds the copy too.
+        if (now := self._manifest(parent_id)) is None or now.revision != source_revision:
+            self.delete(version_id)
+            raise TowerlineError(
+                f"version {parent_id} was pruned, or had users erased, meanwhile; try again"
+            )
+
+        def in_place_of_parent(pointer: LivePointer | None) -> LivePointer | None:
+            is_live = pointer and pointer.version == parent_id
+            return self._promoted(pointer, version_id) if is_live else pointer
+
+        update_pointer(self.storage, in_place_of_parent)
         return self.version(version_id)
+
+    def delete(self, version_id: str) -> None:
+        """The manifest goes first, so an interruption leaves what reads as an unfinished upload."""
+        self.storage.delete(manifest_key(version_id))
+        self.storage.delete_folder(f"versions/{version_id}")
 
     def promote(self, version_id: str) -> None:
         """Make a version live, after verifying its checksums."""
         self.fetch(version_id)
-        self._update_pointer(lambda pointer: _pointing_to(pointer, version_id))
+        update_pointer(self.storage, lambda pointer: self._promoted(pointer, version_id))
 
     def rollback(self) -> str:
         """Make the latest intact, previously live version live again, and return its id."""
 
         def rolled_back(pointer: LivePointer | None) -> LivePointer:
             previous, damage = list(pointer.previous) if pointer else [], ""
-            while previous:
+            while pointer and previous:
                 version_id = previous.pop()
                 try:
                     self.fetch(version_id)
@@ -136,10 +162,12 @@ class Registry:
                     logger.warning("passing over version %s: %s", version_id, error)
                     damage = f" that is still whole ({error})"
                 else:
-                    return LivePointer(version=version_id, previous=previous)
+                    return pointer.model_copy(update={"version": version_id, "previous": previous})
+            if not damage and any(self.storage.keys("pruned/")):
+                damage = " that has not been pruned"
             raise TowerlineError(f"{self.storage.uri()}: no earlier version has been live{damage}")
 
-        return str(self._update_pointer(rolled_back))
+        return str(update_pointer(self.storage, rolled_back))
 
     def run_ids(self) -> list[str]:
         return self.storage.folders("runs")
@@ -150,6 +178,19 @@ class Registry:
 
     def write_run(self, run_id: str, name: str, content: bytes) -> None:
         self.storage.write(f"runs/{run_id}/{name}", content)
+
+    def _fetch(self, version_id: str, version: Version, part: str, into: Path | None) -> Path:
+        key = f"versions/{version_id}/{version.folder}".rstrip("/")
+        files = files_of_part(version, part)
+        if isinstance(self.storage, LocalStorage):
+            folder = self.storage.folder / key
+        else:
+            folder = (into or _temporary_folder()) / version_id
+            parallel_map(
+                lambda n: self.storage.download(f"{key}/{n}", local_file(folder, n)), files
+            )
+        verify(folder, files, self.storage.uri(key))
+        return folder / part
 
     def _store(self, version_id: str, parts: Mapping[str, Path], lineage: Lineage) -> None:
         if existing := self._manifest(version_id):
@@ -169,40 +210,19 @@ class Registry:
             raise
         files = dict(zip(sources, parallel_map(checksum, sources.values()), strict=True))
         version = Version(id=version_id, created=datetime.now(UTC), lineage=lineage, files=files)
-        self.storage.write(f"{folder}/{MANIFEST}", version.encode())
+        self.storage.write(manifest_key(version_id), version.encode())
 
     def _manifest(self, version_id: str) -> Version | None:
-        key = f"versions/{version_id}/{MANIFEST}"
+        key = manifest_key(version_id)
         stored = self.storage.read(key)
         return Version.parse(stored.content, self.storage.uri(key)) if stored else None
 
-    def _pointer(self) -> tuple[LivePointer | None, str | None]:
-        stored = self.storage.read(_POINTER)
-        if stored is None:
-            return None, None
-        return LivePointer.parse(stored.content, self.storage.uri(_POINTER)), stored.tag
-
-    def _update_pointer(
-        self, decide: Callable[[LivePointer | None], LivePointer | None]
-    ) -> str | None:
-        """Update the pointer by compare-and-swap, calling `decide` again after each conflict."""
-        moved = None
-        while True:
-            pointer, tag = self._pointer()
-            # If a write's response is lost, the client's retry looks like a conflict.
-            if moved is None or pointer != moved:
-                moved = decide(pointer)
-            if moved is None:
-                return None
-            if moved == pointer or self.storage.compare_and_swap(_POINTER, moved.encode(), tag):
-                return moved.version
-
-
-def _pointing_to(pointer: LivePointer | None, version_id: str) -> LivePointer:
-    if pointer and pointer.version == version_id:
-        return pointer
-    previous = [*pointer.previous, pointer.version] if pointer else []
-    return LivePointer(version=version_id, previous=previous[-_ROLLBACK_DEPTH:])
+    def _promoted(self, pointer: LivePointer | None, version_id: str) -> LivePointer:
+        """Looks for the version after the pointer was read, so that no prune can come between."""
+        if pointer and version_id in pointer.pruning:
+            raise TowerlineError(f"version {version_id} is being pruned")
+        self.version(version_id)
+        return pointing_to(pointer, version_id)
 
 
 def _temporary_folder() -> Path:
