@@ -9,6 +9,7 @@ import towerline
 from towerline.cli import models, runs, schedule
 from towerline.cli.compile import compile_pipeline
 from towerline.cli.eject import eject
+from towerline.cli.forget import forget
 from towerline.cli.init import init
 from towerline.cli.options import err
 from towerline.cli.recommend import recommend
@@ -28,6 +29,7 @@ app.command()(serve)
 app.command("compile")(compile_pipeline)
 app.command()(submit)
 app.command()(eject)
+app.command()(forget)
 app.add_typer(schedule.app, name="schedule")
 app.add_typer(runs.app, name="runs")
 app.add_typer(models.app, name="models")

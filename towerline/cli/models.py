@@ -9,9 +9,10 @@ from rich.table import Table
 
 from towerline.cli.model_tools import add_items, export
 from towerline.cli.options import DEFAULT_ROOT, AsJson, Root, out
+from towerline.cli.prune import prune
 from towerline.registry import Registry, Version
 
-app = typer.Typer(help="List, promote, roll back and export model versions.", no_args_is_help=True)
+app = typer.Typer(help="List, promote, roll back, prune and export versions.", no_args_is_help=True)
 
 
 @app.command("list")
@@ -57,5 +58,6 @@ def _table(versions: list[Version], live: str | None) -> Table:
     return table
 
 
+app.command()(prune)
 app.command()(add_items)
 app.command()(export)

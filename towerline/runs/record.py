@@ -36,6 +36,8 @@ class RunRecord(_FormatHeader, frozen=True):
     """The version that this run published."""
     live_version: str | None = None
     """The version that was live when the run started."""
+    forgotten: str = ""
+    """The edition of the list of forgotten users whose rows the run dropped."""
     verdict: Verdict | None = None
     evaluation: Evaluation | None = None
     profile: dict[str, Any] = {}

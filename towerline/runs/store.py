@@ -25,8 +25,11 @@ def read_record(registry: Registry, run_id: str) -> RunRecord:
     return record
 
 
-def read_records(registry: Registry, limit: int) -> list[RunRecord]:
-    """The latest runs, oldest first. One unreadable record does not hide the others."""
+def read_records(registry: Registry, limit: int, until: str = "") -> list[RunRecord]:
+    """The latest runs, or those up to the id `until`, oldest first.
+
+    One unreadable record does not hide the others.
+    """
 
     def read(run_id: str) -> RunRecord | None:
         try:
@@ -35,8 +38,9 @@ def read_records(registry: Registry, limit: int) -> list[RunRecord]:
             logger.warning("%s", error)
             return None
 
+    run_ids = [run_id for run_id in registry.run_ids() if not until or run_id <= until]
     with ThreadPoolExecutor(8) as pool:
-        return [record for record in pool.map(read, registry.run_ids()[-limit:]) if record]
+        return [record for record in pool.map(read, run_ids[-limit:]) if record]
 
 
 def write_index(registry: Registry) -> str:

@@ -25,7 +25,7 @@ def find_identical_version(
         later = version.lineage.started >= live.lineage.started
         if later and inputs_of(version.lineage) == inputs_of(today):
             with suppress(TowerlineError):  # A corrupt one is retrained.
-                if version.id != live.id:
+                if version.id != live.id and version.files:  # A pruned one has none.
                     registry.fetch(version.id)
                 return version
     return None

@@ -1,19 +1,21 @@
-"""Garbage collection of what killed runs left. Complete versions and running runs are kept."""
+"""What a run deletes: what killed runs left and, if the settings ask for it, old versions."""
 
 import logging
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from towerline.config import Settings
 from towerline.errors import TowerlineError
 from towerline.registry import Registry
-from towerline.runs.liveness import HEARTBEAT_TIMEOUT, is_alive
+from towerline.runs.activity import is_old
+from towerline.runs.artifacts import ARTIFACTS_PREFIX
+from towerline.runs.liveness import is_alive
+from towerline.runs.pruning import prune
 from towerline.runs.store import read_record, read_records
 from towerline.storage.base import LocalStorage
 
 logger = logging.getLogger(__name__)
 
-ARTIFACTS_PREFIX = "artifacts-"
-"""The prefix of a local run's artifacts folder, which holds copies of the events."""
 _LATEST_RUNS = 20
 
 
@@ -41,11 +43,20 @@ def collect_garbage(registry: Registry, run_id: str, training_key: str) -> None:
                 storage.delete(key)
 
 
+def apply_retention(registry: Registry, settings: Settings) -> None:
+    """A root that cannot be pruned does not keep a model from going live."""
+    if not (keep := settings.retention.keep_versions):
+        return
+    try:
+        pruned = prune(registry, keep)
+    except (TowerlineError, OSError) as error:
+        logger.warning("the root was not pruned: %s", error)
+        return
+    for key in [*(f"versions/{version.id}" for version in pruned.versions), *pruned.others]:
+        logger.info("pruned %s", registry.storage.uri(key))
+
+
 def _has_ended(registry: Registry, name: str) -> bool:
     with suppress(TowerlineError):
         return not is_alive(registry.storage, name, read_record(registry, name).started)
-    # A version made without a run, as by `models add-items`, has only the time in its id.
-    with suppress(ValueError):
-        started = datetime.strptime(name[:15], "%Y%m%d-%H%M%S").replace(tzinfo=UTC)
-        return datetime.now(UTC) - started > HEARTBEAT_TIMEOUT
-    return False
+    return is_old(name)

@@ -11,9 +11,11 @@ from towerline.errors import TowerlineError
 from towerline.features import check_towers_have_input
 from towerline.registry import Lineage, Version, new_id
 from towerline.registry.documents import CorruptionError
+from towerline.registry.retention import history
+from towerline.steps.claims import claim_forgotten_users, claim_live_version
 from towerline.steps.context import StepContext, step
 from towerline.steps.freshness import check_freshness, find_identical_version
-from towerline.steps.garbage_collection import collect_garbage
+from towerline.steps.garbage_collection import apply_retention, collect_garbage
 from towerline.steps.inputs import EXAMPLE, open_inputs, parse_json, source_name
 from towerline.steps.plan import RunPlan, code_version, schema_of, version_record, write_text
 
@@ -40,10 +42,11 @@ def ingest(
     with step("ingest", root, run_id or new_id()) as run, TemporaryDirectory() as scratch:
         run.update(source=source_name(events))
         chosen = Settings.checked(parse_json(settings, "settings"), "settings")
+        forgotten = claim_forgotten_users(run)
         live = _live_version(run)
         sources = open_inputs(schema, events, users, items, Path(scratch))
         check_towers_have_input(sources[0], chosen)
-        log = datasets.ingest(*sources, settings=chosen, into=data)
+        log = datasets.ingest(*sources, settings=chosen, into=data, forgotten=forgotten)
         planned = _plan(run, chosen, log, live)
         planned.save(plan)
         run.update(
@@ -55,9 +58,10 @@ def ingest(
         write_text(profile, run.record.model_dump_json(indent=2, include={"profile", "drift"}))
         run.summary = _summary(log, events)
         collect_garbage(run.registry, run.record.id, planned.training_key)
+        apply_retention(run.registry, chosen)
         same = None
         if live and chosen.retraining.skip_unchanged:
-            versions, today = run.registry.versions(), planned.lineage
+            versions, today = history(run.registry), planned.lineage
             check_freshness(run.registry, versions, today, chosen.retraining.overdue_days)
             same = find_identical_version(run.registry, versions, today, live)
         if same:
@@ -68,7 +72,7 @@ def ingest(
 def _live_version(run: StepContext) -> Version | None:
     """The version to compare with. The example's model neither replaces nor gates a real one."""
     try:
-        if (live := run.registry.live()) is None:
+        if (live := claim_live_version(run)) is None:
             return None
         run.registry.fetch(live.id)
     except CorruptionError as error:

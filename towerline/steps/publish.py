@@ -1,19 +1,25 @@
 """The step that stores a version and makes it live."""
 
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from towerline.erasure.during_runs import erase_from_new_version, erasing_afterwards
 from towerline.evaluation.refresh_checks import fault_of
 from towerline.registry import Lineage
 from towerline.retrieval import Retriever
 from towerline.steps.context import StepContext, refuse, step
+from towerline.steps.garbage_collection import apply_retention
 from towerline.steps.plan import RunPlan, write_text
 
 
 def publish(*, plan: Path, evaluated: Path, serving: Path, report: Path) -> list[str]:
     """Check the refreshed model and publish both models. Returns the shards to score in bulk."""
     planned = RunPlan.load(plan)
-    with step("publish", planned.root, planned.run_id) as run:
+    with (
+        erasing_afterwards(planned.root, planned.run_id),
+        step("publish", planned.root, planned.run_id) as run,
+    ):
         if not (run.record.verdict and run.record.verdict.promote):
             refuse("publish", "The model has not passed the gate.")
         if fault := fault_of(Retriever.load(serving), Retriever.load(evaluated), planned.settings):
@@ -32,6 +38,7 @@ def publish(*, plan: Path, evaluated: Path, serving: Path, report: Path) -> list
             )
             write_text(report, run.write_report())
             run.summary = f"version {planned.run_id} is kept, and is not live"
+        apply_retention(run.registry, planned.settings)
     bulk = planned.settings.bulk
     wanted = bulk.enabled and run.record.outcome == "promoted"
     return [str(shard) for shard in range(bulk.shards)] if wanted else []
@@ -45,7 +52,8 @@ def _store(run: StepContext, plan: RunPlan, models: dict[str, Path], report: Pat
         record_file = Path(scratch) / "record.json"
         write_text(record_file, record.model_dump_json(indent=2))
         parts = models | {"record.json": record_file, "report.html": report}
-        return run.registry.publish(plan.run_id, parts, _lineage(run, plan))
+        erase = partial(erase_from_new_version, run.registry, plan.run_id)
+        return run.registry.publish(plan.run_id, parts, _lineage(run, plan), erase)
 
 
 def _lineage(run: StepContext, plan: RunPlan) -> Lineage:

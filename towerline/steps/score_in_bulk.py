@@ -3,6 +3,7 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from towerline.erasure.during_runs import erasing_afterwards, upload_lists
 from towerline.retrieval import Retriever
 from towerline.retrieval.bulk import write_lists
 from towerline.steps.context import step
@@ -14,6 +15,7 @@ def score_in_bulk(*, plan: Path, serving: Path, shard: int) -> None:
     planned = RunPlan.load(plan)
     bulk = planned.settings.bulk
     with (
+        erasing_afterwards(planned.root, planned.run_id),
         step("score_in_bulk", planned.root, planned.run_id, writes=shard == 0) as run,
         TemporaryDirectory() as scratch,
     ):
@@ -21,5 +23,5 @@ def score_in_bulk(*, plan: Path, serving: Path, shard: int) -> None:
         file = Path(scratch) / f"part-{shard:05}-of-{bulk.shards:05}.{bulk.format}"
         rows = write_lists(Retriever.load(serving), file, bulk.k, shard=shard, shards=bulk.shards)
         key = f"lists/{planned.run_id}/{file.name}"
-        run.registry.storage.upload(file, key)
+        upload_lists(run.registry.storage, file, key)
         run.summary = f"{rows:,} rows in {run.registry.storage.uri(key)}"

@@ -12,6 +12,7 @@ from towerline.config import Settings
 from towerline.data.columns import column_types, typed_table
 from towerline.data.etl.database import open_database
 from towerline.data.etl.entity_tables import read_entity_table
+from towerline.data.etl.forgetting import Forgotten, drop_forgotten, redacting_errors
 from towerline.data.etl.loading import format_counts
 from towerline.data.etl.pushdown import loaded_inputs
 from towerline.data.etl.splitting import method_for
@@ -32,13 +33,15 @@ def ingest(
     *,
     settings: Settings = _DEFAULTS,
     into: Path | str | None = None,
+    forgotten: Forgotten | None = None,
 ) -> EventLog:
     """Read, validate, split and sort a log.
 
     Each input is a file, folder, glob or DataFrame, or a warehouse's table: its URI, or a mapping
     such as `{"uri": ..., "query": ...}`.
 
-    Without `into`, the log is kept in a temporary folder for as long as it is in use.
+    Without `into`, the log is kept in a temporary folder for as long as it is in use. The rows
+    of `forgotten` users are dropped.
     """
     method_for(schema.clock, settings.split)  # Refuses a wrong setting before anything is read.
     folder = _TemporaryFolder() if into is None else Path(into)
@@ -47,7 +50,12 @@ def ingest(
         None if users is None else Source(users, "users", schema.files.users, schema.user),
         None if items is None else Source(items, "items", schema.files.items, schema.item),
     )
-    with loaded_inputs(schema, settings.data, *sources) as (db, inputs):
+    with (
+        redacting_errors(forgotten),
+        loaded_inputs(schema, settings.data, *sources) as (db, inputs),
+    ):
+        if forgotten:
+            drop_forgotten(db, schema, inputs, forgotten)
         write_log(db, Path(folder), schema, inputs, settings)
     log = EventLog(folder)
     _report(log, settings)

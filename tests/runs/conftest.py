@@ -1,0 +1,1 @@
+from tests.storage.roots import gcs, root, s3  # noqa: F401

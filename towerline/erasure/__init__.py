@@ -1,0 +1,1 @@
+"""Erasing users from everything under a root, and keeping them out of later runs."""
