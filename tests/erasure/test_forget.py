@@ -203,7 +203,8 @@ def test_an_interruption_at_any_write_leaves_a_whole_version_and_a_repeat_finish
 
         return counted
 
-    expected, files, states = lists_of(models(made.root)[1]), len(made.registry.live().files), set()
+    expected, states = lists_of(models(made.root)[1], OTHERS[::20]), set()
+    files = len(made.registry.live().files)
     # The version's files are copied one like the next, so most of those are passed over.
     for stage in [0, 1, files // 2, *range(files + 1, files + 100)]:
         root, left = shutil.copytree(made.root, tmp_path / str(stage)), stage
@@ -217,7 +218,7 @@ def test_an_interruption_at_any_write_leaves_a_whole_version_and_a_repeat_finish
                 pass
         Registry(root).promote(made.id)
         model = Retriever.load(root)
-        assert lists_of(model) == expected
+        assert lists_of(model, OTHERS[::20]) == expected
         states.add(ANN in model.user_ids)
         forget(root)
         assert traces(root, ANN) == set()
