@@ -120,6 +120,7 @@ def test_messages_lose_only_what_they_quote_of_a_forgotten_user(message, expecte
 
 def test_examples_go_from_any_place_in_a_record():
     examples = [{"user": "7"}, {"user_id": "8", "history": []}, {"history": [{"id": "7"}]}]
+    examples.append([{"id": "7", "hit": True}])
     record = {"lists": {"home": {"examples": examples}}, "schema": {"user": {"7": "id"}}}
     erased = erased_record(json.dumps(record).encode(), forgetting("7"), lambda example: True)
     assert json.loads(erased) == record | {"lists": {"home": {"examples": [examples[1]]}}}

@@ -281,11 +281,12 @@ def test_with_one_version_to_keep_a_run_replaces_the_version_and_its_lists(made,
 def test_the_next_run_finishes_what_forget_had_to_leave(made, copy, tmp_path):
     artifacts = copy / "artifacts/123/towerline-1/ingest_-45"
     ingest(artifacts.mkdir(parents=True) or artifacts, copy, 31, "cancelled")
-    (copy / "checkpoints").mkdir()
-    (copy / "checkpoints/key-train.npz").write_bytes(b"")
+    storage, staged = Registry(copy).storage, "checkpoints/jobs/train-1/data/users.csv"
+    for key in ("checkpoints/key-train.npz", staged):
+        storage.write(key, ANN.encode())
     forget(copy)
     assert (artifacts / "data").exists()
-    assert list(copy.glob("checkpoints/*")) == []
+    assert list(storage.keys("checkpoints/")) == [staged]
 
     (copy / "runs/cancelled/.heartbeat").write_text("2020-01-01T00:00:00+00:00")
     ingest(tmp_path / "next", copy, 31, "next")

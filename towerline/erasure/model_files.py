@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from towerline import ragged
 from towerline.erasure.forgotten import ForgottenUsers
 from towerline.features import Histories
+from towerline.retrieval.catalogue import read_table
 from towerline.schema import ITEM, USER
 
 USER_IDS = "users/ids.parquet"
@@ -40,8 +41,8 @@ def erase_from_model(source: Path, target: Path, forgotten: ForgottenUsers) -> N
 
 def items_of_forgotten(model: Path, forgotten: ForgottenUsers) -> Iterator[set[str]]:
     """For each forgotten user whom the model knows, the ids of the items in their history."""
-    users = pq.read_table(model / USER_IDS)[USER]
-    items = pq.read_table(model / "items/columns.parquet", columns=[ITEM])[ITEM]
+    users = read_table(model / USER_IDS)[USER]
+    items = read_table(model / "items/columns.parquet")[ITEM]
     histories = Histories.load(model / "histories")
     for code in np.flatnonzero(forgotten.among(users)):
         yield set(items.take(histories.take([code]).items).to_pylist())
@@ -51,7 +52,7 @@ def _drop_ids(
     source: Path, target: Path, name: str, column: str, forgotten: ForgottenUsers
 ) -> np.ndarray:
     """Returns which rows are dropped."""
-    table = pq.read_table(source / name)
+    table = read_table(source / name)
     gone = forgotten.among(table[column])
     if gone.any():
         (target / name).parent.mkdir(parents=True, exist_ok=True)

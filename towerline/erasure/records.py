@@ -1,7 +1,8 @@
 """Removing users from a run's record, and so from the report that is drawn from it.
 
 A record shows a few users' histories and lists as examples, without their ids. Anywhere in it, an
-object in a list is taken for one if it has a `history`, a `user` or a `user_id`.
+element of a list is taken for one if it has a `history`, a `user` or a `user_id`, or is itself a
+list of items.
 """
 
 import json
@@ -17,7 +18,7 @@ from towerline.runs.store import read_records
 _ID_KEYS = ("user", "user_id")
 _RUNS_IN_TREND = 60
 
-Example = dict[str, Any]
+Example = dict[str, Any] | list[dict[str, Any]]
 
 
 def erased_record(
@@ -28,7 +29,7 @@ def erased_record(
     def is_dropped(value: Any) -> bool:
         if not _is_example(value):
             return False
-        users = [value[key] for key in _ID_KEYS if value.get(key)]
+        users = [value[key] for key in _ID_KEYS if isinstance(value, dict) and value.get(key)]
         return any(user in forgotten for user in users) if users else may_be_theirs(value)
 
     def erased(value: Any) -> Any:
@@ -54,7 +55,8 @@ def examples_in(value: Any) -> Iterator[Example]:
 
 
 def history_of(example: Example) -> set[str]:
-    return {item["id"] if isinstance(item, dict) else item for item in example["history"]}
+    """Empty for a list alone, which may be any user's."""
+    return {item["id"] for item in example["history"]} if isinstance(example, dict) else set()
 
 
 def report_of(registry: Registry, content: bytes) -> bytes:
@@ -63,6 +65,8 @@ def report_of(registry: Registry, content: bytes) -> bytes:
 
 
 def _is_example(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(isinstance(item, dict) and "id" in item for item in value)
     return isinstance(value, dict) and (
         isinstance(value.get("history"), list)
         or any(isinstance(value.get(key), str) for key in _ID_KEYS)

@@ -4,8 +4,6 @@ import json
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import pyarrow.parquet as pq
-
 from towerline.erasure.forgotten import ForgottenUsers
 from towerline.erasure.list_files import erase_from_lists
 from towerline.erasure.model_files import USER_IDS, erase_from_model, items_of_forgotten
@@ -14,6 +12,7 @@ from towerline.formats import read_record, reporting_damage
 from towerline.registry import Registry, Version
 from towerline.registry.documents import CorruptionError
 from towerline.registry.revisions import rewrite
+from towerline.retrieval.catalogue import read_table
 from towerline.retrieval.folder import FORMAT, MANIFEST
 from towerline.runs.record import RunRecord
 from towerline.schema import USER
@@ -44,7 +43,7 @@ def erase_from_version(registry: Registry, version: Version, forgotten: Forgotte
 
     with TemporaryDirectory(prefix="towerline-") as scratch:
         ids = (registry.fetch(version.id, f"{m}/{USER_IDS}", Path(scratch)) for m in models)
-        is_known = any(forgotten.among(pq.read_table(file)[USER]).any() for file in ids)
+        is_known = any(forgotten.among(read_table(file)[USER]).any() for file in ids)
     is_held = is_known or bool(
         erased_record(_record_of(registry, version.id), forgotten, lambda _: False)
     )

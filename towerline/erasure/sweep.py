@@ -137,7 +137,14 @@ class _Sweep:
             for key in storage.keys(folder)
             if key.endswith(".draft") and key.split("/")[1] not in {*under_way, self.caller}
         ]
-        for key in [*storage.keys("checkpoints/"), *drafts]:
+        checkpoints = list(storage.keys("checkpoints/"))
+        # A subfolder holds what a step hands to the nodes of its job, which cannot do without it.
+        if staged := {key for key in checkpoints if key.count("/") > 1}:
+            now = Activity.read(self.registry)
+            if training := now.unfinished(now.under_way - {self.caller}):
+                checkpoints = [key for key in checkpoints if key not in staged]
+                self.erasure.waiting_for.update(record.id for record in training)
+        for key in [*checkpoints, *drafts]:
             storage.delete(key)
             changed["leftovers"] += 1
         for each in artifacts:
