@@ -10,6 +10,7 @@ from towerline.cli import models, runs, schedule
 from towerline.cli.compile import compile_pipeline
 from towerline.cli.deploy import deploy
 from towerline.cli.eject import eject
+from towerline.cli.forget import forget
 from towerline.cli.init import init
 from towerline.cli.options import err
 from towerline.cli.recommend import recommend
@@ -30,6 +31,7 @@ app.command("compile")(compile_pipeline)
 app.command()(submit)
 app.command()(deploy)
 app.command()(eject)
+app.command()(forget)
 app.add_typer(schedule.app, name="schedule")
 app.add_typer(runs.app, name="runs")
 app.add_typer(models.app, name="models")
