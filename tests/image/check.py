@@ -5,6 +5,7 @@
 Needs root, buildah and iproute2. Without --base it also needs debootstrap, and makes a Debian base
 image, so that no image registry is needed. The steps run in a network namespace that holds only a
 storage emulator, and hand on artifacts at gs:// URIs through a folder mounted at /gcs.
+Then the server answers from the image.
 """
 
 import argparse
@@ -14,17 +15,19 @@ import os
 import subprocess
 import sys
 import tempfile
-from contextlib import redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from unittest.mock import patch
 
+import requests
 import yaml
 from kfp import local
 from kfp.components import load_component_from_text
 from kfp.local.status import Status
 from kfp.local.subprocess_task_handler import SubprocessTaskHandler
 
-from tests.buckets import emulated_gcs_bucket
+from tests.buckets import gcs_bucket
+from tests.programs import free_ports, running
 from towerline.data.example import write_example
 from towerline.registry import Registry
 from towerline.steps import TITLES
@@ -65,18 +68,19 @@ class Containers:
         self.mount = mount
         self.variables = {"STORAGE_EMULATOR_HOST": emulator, "NO_GCE_CHECK": "true"}
 
-    def run(self, command, variables=None, check=True):
+    @contextmanager
+    def command(self, command, variables=None):
         container = output_of("buildah", "from", "--pull-never", IMAGE)
         flags = [f"--env={k}={v}" for k, v in (self.variables | (variables or {})).items()]
         flags += ["--isolation=chroot", f"--volume={self.mount}:/gcs"]
         try:
-            done = subprocess.run(
-                ["buildah", "run", *flags, container, "--", *command],
-                capture_output=True,
-                text=True,
-            )
+            yield ["buildah", "run", *flags, container, "--", *command]
         finally:
             output_of("buildah", "rm", container)
+
+    def run(self, command, variables=None, check=True):
+        with self.command(command, variables) as in_container:
+            done = subprocess.run(in_container, capture_output=True, text=True)
         assert not (check and done.returncode), done.stdout + done.stderr
         return done
 
@@ -120,6 +124,8 @@ def check_image(containers):
     for package in ("towerline", "tensorflow"):
         compiled = f"ls /opt/venv/lib/python3*/site-packages/{package}/__pycache__/__init__.*.pyc"
         containers.run(["sh", "-c", compiled])
+    jobs = "towerline.jobs.kubernetes, towerline.jobs.vertex, towerline.steps.worker"
+    containers.run(["python", "-c", f"import {jobs}, towerline.steps.notify"])
     # Installed from a wheel, eject still gives the context that the image was built from.
     containers.run(["sh", "-c", "towerline eject mine && diff -r mine /opt/source"])
 
@@ -147,16 +153,33 @@ def check_steps(containers, bucket):
     assert json.loads((containers.mount / "lists.jsonl").read_text().splitlines()[0])["rank"] == 1
 
 
+def check_server(containers, root):
+    user = json.loads((containers.mount / "lists.jsonl").read_text().splitlines()[0])
+    (port,) = free_ports(1)
+    url = f"http://127.0.0.1:{port}"
+    serve = ["towerline", "serve", f"--model={root}", f"--port={port}", "--workers=2"]
+    with (
+        containers.command(serve) as command,
+        running(command, containers.mount / "server.log", lambda: requests.get(f"{url}/ready").ok),
+    ):
+        # A history goes through the query tower, which a known user's stored vector does not.
+        for query in ({"user": user["user_id"]}, {"history": [user["item_id"]]}):
+            answer = requests.post(f"{url}/recommend", json=query | {"k": 3})
+            assert answer.ok and len(answer.json()["items"]) == 3, answer.text
+            assert "history" in query or user["item_id"] in answer.text
+
+
 def check_offline(scratch):
     """Runs in a new network namespace."""
     output_of("ip", "link", "set", "lo", "up")
     os.umask(0)  # the image's user writes in folders that are made here
     scratch.chmod(0o777)
-    with emulated_gcs_bucket() as bucket:
+    with gcs_bucket() as bucket:
         containers = Containers(scratch, os.environ["STORAGE_EMULATOR_HOST"])
         check_image(containers)
         check_steps(containers, bucket)
-    print(f"All {len(TITLES)} steps ran in {IMAGE}.")
+        check_server(containers, f"{bucket}/recs")
+    print(f"All {len(TITLES)} steps ran in {IMAGE}, and its server answered.")
 
 
 def main():
@@ -168,7 +191,8 @@ def main():
         if options.offline:
             return check_offline(Path(folder))
         build(options.base or debian_base(Path(folder)), Path(folder) / "context")
-    offline = ["unshare", "--net", sys.executable, "-m", "tests.image.check", "--offline"]
+    offline = ["unshare", "--net", "--pid", "--fork", "--mount-proc"]  # no server outlives this
+    offline += [sys.executable, "-m", "tests.image.check", "--offline"]
     return subprocess.run(offline, env=os.environ | {"NO_GCE_CHECK": "true"}).returncode
 
 

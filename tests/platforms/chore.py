@@ -20,7 +20,8 @@ def chore(*, data, into):
         raise TowerlineError(cause)
     if is_chief():
         data.copy(into)
-        (into / "about").write_text(f"{node_count()} nodes, key {os.environ.get('KEY')}")
+        key, price = os.environ.get("KEY"), os.environ["PRICE"]
+        (into / "about").write_text(f"{node_count()} nodes, key {key}, {price}")
 
 
 def launch():

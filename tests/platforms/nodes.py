@@ -27,6 +27,11 @@ MANIFESTS = Path(towerline.jobs.__file__).with_name("workers.yaml")
 ACCOUNT = "trainer"
 
 
+def expanded(text, variables):
+    """As both platforms read a variable's value. A reference that they would leave is an error."""
+    return re.sub(r"\$\$|\$\((\w+)\)", lambda m: variables[m[1]] if m[1] else "$", text)
+
+
 class Machines:
     def __init__(self, logs):
         self.logs, self.processes, self._addresses = logs, {}, {}
@@ -92,7 +97,7 @@ class Kubelet(Machines):
             if each.value_from:
                 variables[each.name] = self._referenced(each.value_from, pod)
             else:
-                variables[each.name] = re.sub(r"\$\((\w+)\)", lambda m: variables[m[1]], each.value)
+                variables[each.name] = expanded(each.value, variables)
         config = json.loads(variables["TF_CONFIG"])
         workers = config["cluster"]["worker"]
         if all(worker.partition(":")[0] in hosts for worker in workers):
@@ -226,7 +231,7 @@ class VertexTraining(servers.Platform):
             assert is_l4 == machine.machine_type.startswith("g2-")
             for index in range(pool.replica_count):
                 config = {"cluster": cluster, "task": {"type": role, "index": index}}
-                variables = {each.name: each.value for each in container.env}
+                variables = {each.name: expanded(each.value, {}) for each in container.env}
                 variables["TF_CONFIG"] = json.dumps(config)
                 self.machines.start(f"{number}-{role}-{index}", container.command, variables)
         stored = {"name": f"{parent}/customJobs/{number}", "state": "JOB_STATE_RUNNING"}

@@ -53,3 +53,11 @@ def test_translation_never_moves_a_firing_time(day, weekdays, step):
 def test_what_a_platform_would_misread_is_refused(text, message):
     with pytest.raises(TowerlineError, match=message):
         Cron(text)
+
+
+@pytest.mark.parametrize(
+    ("cron", "runs"),
+    [("0 3 * * *", 365.25), ("*/30 8-9 1 * *", 48), ("0 0 29 2 *", 0.25), ("* * * * *", 525_960)],
+)
+def test_runs_are_counted_by_the_year(cron, runs):
+    assert Cron(cron).runs_per_year() == runs

@@ -38,10 +38,14 @@ class Step:
         (folder / "input/part").mkdir(parents=True)
         (folder / "input/part/ü.txt").write_text("events")
         common = {"image": "towerline:1", "nodes": 3, "labels": {"team": "recs"}}
-        platform = PlatformSettings(**common, env={"FOLDER": str(folder)}, **settings)
+        platform = PlatformSettings(
+            **common, env={"FOLDER": str(folder), "PRICE": "$(HOME) $$5"}, **settings
+        )
         executors = next(yaml.safe_load_all(compile_spec(platform)))["deploymentSpec"]["executors"]
         compiled = executors["exec-train"]["container"]["env"]
-        self.variables = variables | {each["name"]: each["value"] for each in compiled}
+        self.variables = variables | {
+            each["name"]: nodes.expanded(each["value"], {}) for each in compiled
+        }
 
     def start(self, **changes):
         job = json.loads(self.variables["TOWERLINE_JOB"]) | {"poll_seconds": 0.2} | changes
@@ -118,7 +122,7 @@ def test_a_retry_finds_its_job_and_a_lost_worker_restarts_them_all(step):
     assert (second.wait(), "lost a worker" in second.stdout.read()) == (0, True)
     assert (step.folder / "output/part/ü.txt").read_text() == "events"
     key = "from the Secret" if "KUBECONFIG" in step.variables else None
-    assert (step.folder / "output/about").read_text() == f"3 nodes, key {key}"
+    assert (step.folder / "output/about").read_text() == f"3 nodes, key {key}, $(HOME) $$5"
     assert step.left_in_the_root() == step.machines.running() == []
 
 

@@ -3,7 +3,9 @@ import json
 import pytest
 
 from tests.platforms.commands import on_kubeflow, on_vertex
+from tests.registry.publishing import publish
 from towerline import TowerlineError
+from towerline.registry import Registry
 
 
 def create(account, *flags, cron="0 3 * * *"):
@@ -39,6 +41,14 @@ def test_vertex_gets_the_time_zone_and_both_limits(account):
     assert schedule["cron"] == "TZ=Europe/Paris 0 3 * * *"
     assert schedule["maxConcurrentRunCount"] == schedule["maxConcurrentActiveRunCount"] == "1"
     assert not schedule.get("allowQueueing")
+
+
+@on_vertex
+def test_create_says_how_fast_the_root_will_grow(account):
+    publish(Registry("gs://shop/recs"), "first")
+    assert "with 365 runs a year the root grows by" in create(account).stderr
+    assert "the 7 that are kept" in create(account, "--set=retention.keep_versions=7").stderr
+    assert "cannot be told from here" in create(account, "--root=gs://private/recs").stderr
 
 
 def test_dry_run_prints_what_create_sends_and_contacts_nothing(account):

@@ -30,6 +30,8 @@ from towerline.config import Settings
 from towerline.errors import TowerlineError
 from towerline.platforms.cron import Cron
 from towerline.platforms.remote import RemotePlatform, Schedule
+from towerline.registry import Registry
+from towerline.registry.growth import growth_note
 
 app = Typer(no_args_is_help=True, help="Retrain on a schedule, on Kubeflow or Vertex.")
 
@@ -60,12 +62,22 @@ def create(
         schedule, replaced = remote.put_schedule(submission, times)
         verb = "Updated" if replaced else "Created"
         err.print(f"{verb} the schedule '{schedule.name}', which is {schedule.state}.")
+        err.print(_growth(settings, times), soft_wrap=True)
     zone = platform.time_zone
     if platform.target == "kfp":
         zone = f"the cluster's time zone, taken to be {zone}"
     err.print(f"Next firing times, in {zone}:")
     for time in times.next_times():
         err.print(f"  {time:%a %Y-%m-%d %H:%M}")
+
+
+def _growth(settings: Settings, times: Cron) -> str:
+    platform, keep = settings.platform, settings.retention.keep_versions
+    try:
+        registry = Registry(platform.required("root"), platform.s3_endpoint)
+        return growth_note(registry, times.runs_per_year(), keep)
+    except TowerlineError as error:
+        return f"How fast the root will grow cannot be told from here: {error}"
 
 
 @app.command("list")

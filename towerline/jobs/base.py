@@ -14,6 +14,11 @@ POD_VARIABLE, NAMESPACE_VARIABLE = "TOWERLINE_POD", "TOWERLINE_NAMESPACE"
 KEY_LABEL = "towerline-job"
 
 
+def literal(text: str) -> str:
+    """Both platforms expand `$(NAME)` in a container's arguments and variables."""
+    return text.replace("$", "$$")
+
+
 class JobSpec(BaseModel, frozen=True):
     """Fixed when the pipeline is compiled. The amounts are those of each node."""
 
@@ -49,6 +54,9 @@ class Jobs(ABC):
     def __init__(self, spec: JobSpec, key: str) -> None:
         self.spec, self.key = spec, key
         self.labels = spec.platform.labels | {KEY_LABEL: key}
+        self.variables = [
+            {"name": name, "value": literal(value)} for name, value in spec.variables.items()
+        ]
 
     @abstractmethod
     def find_active(self) -> str | None:

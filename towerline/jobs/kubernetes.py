@@ -22,6 +22,8 @@ from towerline.jobs.base import (
 )
 
 PORT = 2222
+SHARED_MEMORY = "/dev/shm"
+"""GPUs exchange gradients through it, and a container's own has only 64 MB."""
 _NAME_LABEL = "batch.kubernetes.io/job-name"
 _INDEX_FIELD = "metadata.annotations['batch.kubernetes.io/job-completion-index']"
 _SECONDS_TO_KEEP_LOGS = 24 * 3600
@@ -93,6 +95,7 @@ class KubernetesJobs(Jobs):
             "serviceAccountName": own_pod.spec.service_account_name,
             "imagePullSecrets": own_pod.spec.image_pull_secrets,
             "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+            "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}],
             "containers": [self._container(name, command)],
         }
         if gpu_type := self.spec.gpu_type:
@@ -129,7 +132,7 @@ class KubernetesJobs(Jobs):
         variables: list[dict[str, Any]] = [
             {"name": "NODE_INDEX", "valueFrom": {"fieldRef": {"fieldPath": _INDEX_FIELD}}},
             {"name": "TF_CONFIG", "value": tf_config},
-            *({"name": variable, "value": value} for variable, value in spec.variables.items()),
+            *self.variables,
         ]
         for variable, place in spec.secrets.items():
             reference = dict(zip(("name", "key"), place.split("/"), strict=True))
@@ -143,6 +146,7 @@ class KubernetesJobs(Jobs):
             "image": spec.platform.image,
             "command": command,
             "env": variables,
+            "volumeMounts": [{"name": "shm", "mountPath": SHARED_MEMORY}],
             "resources": {"limits": limits, "requests": limits | disk | {"cpu": f"{spec.cpu:g}"}},
             "securityContext": {
                 "allowPrivilegeEscalation": False,

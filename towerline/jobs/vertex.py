@@ -74,7 +74,7 @@ class VertexJobs(Jobs):
             container_spec=api.ContainerSpec(
                 image_uri=spec.platform.image,
                 command=command,
-                env=[{"name": name, "value": value} for name, value in spec.variables.items()],
+                env=self.variables,
             ),
         )
 

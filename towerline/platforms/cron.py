@@ -2,7 +2,7 @@
 
 import re
 from datetime import datetime
-from itertools import islice
+from itertools import islice, takewhile
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
@@ -35,6 +35,14 @@ class Cron:
         """The next three firing times, in the cron's time zone."""
         start = (after or datetime.now()).astimezone(ZoneInfo(self.time_zone))
         return list(islice(CronSim(self.expression, start), 3))
+
+    def runs_per_year(self) -> float:
+        """Counted by days over a leap cycle, since a cron may fire every minute."""
+        start = datetime(2027, 12, 31, 12)
+        clock = CronSim(self.expression, start)
+        midnights = CronSim(f"0 0 {self.expression.split(maxsplit=2)[2]}", start)
+        days = len(list(takewhile(lambda day: day.year < 2032, midnights)))
+        return days / 4 * len(clock.hours) * len(clock.minutes)
 
 
 def _check_form(text: str, fields: list[str]) -> None:

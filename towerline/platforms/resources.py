@@ -9,8 +9,8 @@ from kfp.dsl import PipelineTask
 
 from towerline.config.platform import PlatformSettings, StepResources
 from towerline.errors import TowerlineError
-from towerline.jobs.base import JOB_VARIABLE, NAMESPACE_VARIABLE, POD_VARIABLE, JobSpec
-from towerline.jobs.kubernetes import gpu_tolerations
+from towerline.jobs.base import JOB_VARIABLE, NAMESPACE_VARIABLE, POD_VARIABLE, JobSpec, literal
+from towerline.jobs.kubernetes import SHARED_MEMORY, gpu_tolerations
 from towerline.jobs.machines import smallest_machine
 from towerline.platforms.environment import Environment, environment_of
 from towerline.steps import GPUS_VARIABLE
@@ -66,7 +66,7 @@ def provision(task: PipelineTask, step: str, platform: PlatformSettings) -> Pipe
     if platform.image:
         task.set_container_image(platform.image)
     for name, value in (variables | _gpu_variables(resources, platform)).items():
-        task.set_env_variable(name, value)
+        task.set_env_variable(name, literal(value))
     task.set_memory_limit(f"{resources.memory_gb}G")
     if resources.gpu_type:
         task.set_accelerator_type(resources.gpu_type).set_accelerator_limit(platform.gpus)
@@ -159,6 +159,7 @@ def _provision_pod(
         kubernetes.add_ephemeral_volume(task, "scratch", "/scratch", ["ReadWriteOnce"], size)
         task.set_env_variable(SCRATCH_VARIABLE, "/scratch")
     if resources.gpu_type:
+        kubernetes.empty_dir_mount(task, "shm", SHARED_MEMORY, medium="Memory")
         for toleration in gpu_tolerations(platform, resources.gpu_type):
             kubernetes.add_toleration(task, **toleration)
         for label, value in platform.node_selector.items():

@@ -32,8 +32,8 @@ def manifest_key(version_id: str) -> str:
 class Registry:
     """The versions and run records under a local folder or a bucket prefix."""
 
-    def __init__(self, root: str | Path) -> None:
-        self.storage = open_storage(root)
+    def __init__(self, root: str | Path, s3_endpoint: str | None = None) -> None:
+        self.storage = open_storage(root, s3_endpoint)
         self._fetched_revisions: dict[str, int] = {}
 
     def live_id(self) -> str | None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from towerline.errors import TowerlineError, UnreachableError
-from towerline.jobs.base import Jobs, JobSpec, JobStatus
+from towerline.jobs.base import Jobs, JobSpec, JobStatus, literal
 from towerline.runs.liveness import write_heartbeat
 from towerline.steps.job_folder import DONE, ERROR, OUTPUT, PROGRESS, TASK, JobFolder, WorkerTask
 from towerline.storage import Storage
@@ -78,7 +78,7 @@ class Launcher:
         self._folder.write(ERROR, "")
         write_heartbeat(self._storage, self._run_id)
         worker = ["python", "-m", "towerline.steps.worker"]
-        name = self._jobs.start([*worker, self._storage.uri(), self._folder.name])
+        name = self._jobs.start([*worker, literal(self._storage.uri()), self._folder.name])
         logger.info("started the job %s on %d nodes", name, self._spec.platform.nodes)
         return name
 

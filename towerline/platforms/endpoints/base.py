@@ -11,6 +11,7 @@ from typing import Any
 from towerline.config.deploy import DeploySettings
 from towerline.config.platform import PlatformSettings
 from towerline.errors import TowerlineError, UnreachableError
+from towerline.jobs.base import literal
 from towerline.platforms.remote import MAX_FAILED_POLLS
 from towerline.storage.base import AccessError
 from towerline.storage.locations import open_storage
@@ -82,11 +83,6 @@ class Endpoint(ABC):
             raise TowerlineError(
                 f"{what} was not made by `towerline deploy`; remove it, or give another --name"
             )
-
-
-def literal(text: str) -> str:
-    """Both platforms expand `$(NAME)` in a container's arguments and variables."""
-    return text.replace("$", "$$")
 
 
 def digest(document: Any) -> str:

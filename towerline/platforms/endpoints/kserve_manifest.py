@@ -3,7 +3,8 @@
 from typing import Any
 
 from towerline.errors import TowerlineError
-from towerline.platforms.endpoints.base import COMMAND, PORT, Endpoint, literal
+from towerline.jobs.base import literal
+from towerline.platforms.endpoints.base import COMMAND, PORT, Endpoint
 from towerline.platforms.environment import s3_environment
 
 CONTAINER = "kserve-container"
