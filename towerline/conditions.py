@@ -8,12 +8,11 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import BeforeValidator, Field
 
 from towerline.errors import TowerlineError
 from towerline.names import spelling
@@ -31,18 +30,6 @@ _TRUTHS = {
     "true": ["1", "yes", "t", "y"],
     "false": ["0", "no", "f", "n"],
 }
-
-
-def _one_or_several(conditions: Any) -> Any:
-    return [conditions] if isinstance(conditions, str) else conditions
-
-
-# The type of a model's field that takes one condition or a list of them.
-Conditions = Annotated[
-    tuple[str, ...],
-    Field(fail_fast=True),
-    BeforeValidator(_one_or_several, json_schema_input_type=list[str] | str),
-]
 
 
 @dataclass(frozen=True)
@@ -122,7 +109,7 @@ class Condition:
         elif exact:
             met = pc.is_in(text, pa.array([self.value, *self.choices]))
         else:
-            met = self._equal(_normalized(text), decimal)
+            met = self._equal(normalized(text), decimal)
         return _mask(met)[encoded.indices.to_numpy()]
 
     def _met_by_numbers(self, cells: pa.Array) -> np.ndarray:
@@ -137,7 +124,7 @@ class Condition:
 
     def _variants(self) -> list[str]:
         """The choices in lower case, plus the synonyms of any boolean among them."""
-        choices = _normalized(pa.array([self.value, *self.choices])).to_pylist()
+        choices = normalized(pa.array([self.value, *self.choices])).to_pylist()
         return choices + [word for choice in choices for word in _TRUTHS.get(choice, ())]
 
     def _equal(self, text: pa.Array, decimal: str | None) -> pa.Array:
@@ -182,7 +169,8 @@ def _number(text: str) -> float:
         return math.nan
 
 
-def _normalized(text: pa.Array) -> pa.Array:
+def normalized(text: pa.Array) -> pa.Array:
+    """Text as it is compared: without letter case or outer spaces."""
     return pc.utf8_lower(pc.utf8_normalize(pc.utf8_trim_whitespace(text), "NFKD"))
 
 

@@ -8,16 +8,18 @@ from typing import Annotated, Any, Literal, Self
 import yaml
 from pydantic import Field, field_validator, model_validator
 
-from towerline.conditions import Condition, Conditions
+from towerline.conditions import Condition
 from towerline.errors import TowerlineError
-from towerline.strict import StrictModel, read_document
+from towerline.strict import StrictModel, Strings, read_document
 
-FeatureType = Literal["category", "categories", "number", "text", "vector"]
+AttributeType = Literal["category", "categories", "number", "text"]
+FeatureType = Literal[AttributeType, "vector"]
 ColumnType = Literal["id", FeatureType]
 Clock = Literal["time", "order", "none"]
 
 # The reserved column names of an `EventLog`.
 USER, ITEM, TIME, WEIGHT, SLICE = "_user", "_item", "_time", "_weight", "_slice"
+NEW = "new"
 
 
 class FileLayout(StrictModel):
@@ -65,6 +67,8 @@ class Schema(StrictModel):
     """One `id` column, and columns that describe the user."""
     item: dict[str, ColumnType]
     """One `id` column, and columns that describe the item."""
+    attributes: dict[str, AttributeType] = Field(default_factory=dict)
+    """Item columns for rules and responses, such as stock or a link. No model reads them."""
     context: dict[str, FeatureType] = Field(default_factory=dict)
     """Columns of the event that are also known when a list is asked for, such as the device."""
     timestamp: str | None = None
@@ -75,9 +79,9 @@ class Schema(StrictModel):
     """The column that says what kind of event a row is."""
     event_weights: dict[str, Annotated[float, Field(ge=0, le=1e6)]] = Field(default_factory=dict)
     """The weight of each event type; 0 means "not a sign of interest". By default all weigh 1."""
-    ignore: Conditions = ()
+    ignore: Strings = ()
     """Rows that say nothing, such as `click=0`. A row that meets any condition is dropped."""
-    dislike: Conditions = ()
+    dislike: Strings = ()
     """Rows that speak against the item, such as `rating<=2` or `Quantity<0`. They are never
     targets, and keep the item out of that user's lists until the user takes it again."""
     files: Files = Files()
@@ -141,16 +145,18 @@ class Schema(StrictModel):
         for name in filter(None, roles):
             if roles.count(name) > 1:
                 raise ValueError(f"column '{name}' is given two roles")
-        for name in (*self.user_features, *self.item_features, *self.context):
+        for name in (*self.user_features, *self.item_columns, *self.context):
             if name in (USER, ITEM, TIME, WEIGHT, SLICE):
                 raise ValueError(f"the column name '{name}' is reserved")
+        for name in self.attributes.keys() & self.item.keys():
+            raise ValueError(f"attributes: '{name}' is in 'item' too, where rules can already use it")
         if self.item_id in (*self.user_features, *self.context):
             raise ValueError(f"'{self.item_id}' is what the model predicts, so it is no input")
         return self
 
     def without_metadata(self) -> Self:
-        """The schema without `description` and `files`, which do not affect a model."""
-        return self.model_copy(update={"description": None, "files": Files()})
+        """The schema without `description`, `files` and `attributes`, which no model reads."""
+        return self.model_copy(update={"description": None, "files": Files(), "attributes": {}})
 
     @property
     def user_id(self) -> str:
@@ -167,6 +173,16 @@ class Schema(StrictModel):
     @property
     def item_features(self) -> dict[str, FeatureType]:
         return _features_of(self.item)
+
+    @property
+    def item_columns(self) -> dict[str, FeatureType]:
+        """The items' features and attributes."""
+        return {**self.item_features, **self.attributes}
+
+    @property
+    def rule_columns(self) -> dict[str, ColumnType]:
+        """What the rules of a list may name. Unless the items have their own, `new` is built in."""
+        return {NEW: "number", **self.item, **self.attributes}
 
     @property
     def condition_columns(self) -> list[str]:

@@ -4,14 +4,23 @@ import json
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic._internal._model_construction import ModelMetaclass
 
 from towerline.errors import TowerlineError, hint
 
+_LONGEST_QUOTE = 200
 _PLAIN = re.compile(r"true|false|[-+]?(0|[1-9]\d*|\d*\.\d*(e[-+]\d+)?)", re.IGNORECASE)
 _PASSWORD = re.compile(
     r"""(://[^:/?\s]*:).*(?=@)
@@ -23,6 +32,18 @@ _PASSWORD = re.compile(
 def without_passwords(text: str) -> str:
     """`text`, with stars for any password in a URI or after a key such as `password=`."""
     return _PASSWORD.sub(r"\1\2***", text)
+
+
+def one_or_several(values: Any) -> Any:
+    return [values] if isinstance(values, str | int | dict | BaseModel) else values
+
+
+# The type of a model's field that takes one string or a list of them.
+Strings = Annotated[
+    tuple[str, ...],
+    Field(fail_fast=True),
+    BeforeValidator(one_or_several, json_schema_input_type=list[str] | str),
+]
 
 
 class InvalidError(TowerlineError, ValueError):
@@ -85,8 +106,8 @@ def _invalid(error: ValidationError, source: str) -> InvalidError:
 
 def _describe(fault: Any) -> str:
     message = str(fault["ctx"]["error"]) if fault["type"] == "value_error" else fault["msg"]
-    if fault["type"] not in ("value_error", "missing"):
-        message += f", not {without_passwords(repr(fault['input']))}"
+    if fault["type"] not in ("value_error", "missing", "too_long"):
+        message += f", not {without_passwords(repr(fault['input']))[:_LONGEST_QUOTE]}"
     key = ".".join(map(str, fault["loc"]))
     return f"{key}: {message}" if key else message
 

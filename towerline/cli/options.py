@@ -85,4 +85,7 @@ def load_request(
     events, users, items = (
         input_parameter(tables.get(role)) for role in ("events", "users", "items")
     )
-    return RunRequest(Schema.load(file) if file else None, events, users, items, root, settings)
+    loaded = Schema.load(file) if file else None
+    if loaded:
+        settings.check_columns(loaded.rule_columns)
+    return RunRequest(loaded, events, users, items, root, settings)

@@ -1,14 +1,15 @@
 """All settings, as one strict model with a section per stage."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from towerline.config.data import DataSettings, SplitSettings
 from towerline.config.evaluation import EvaluationSettings, GateSettings
 from towerline.config.inputs import InputSettings, relative_to
+from towerline.config.lists import Lists, check_lists, rules_of, usable_type
 from towerline.config.model import FeatureSettings, ModelSettings, TrainingSettings
 from towerline.config.platform import PlatformSettings
 from towerline.config.retraining import RetrainingSettings
@@ -36,8 +37,24 @@ class Settings(StrictModel):
     evaluation: EvaluationSettings = EvaluationSettings()
     gate: GateSettings = GateSettings()
     retraining: RetrainingSettings = RetrainingSettings()
+    lists: Lists = Field(default_factory=dict)
+    """The rules of each named list. Those of `default` hold for every list."""
     bulk: BulkSettings = BulkSettings()
     platform: PlatformSettings = PlatformSettings()
+
+    @model_validator(mode="after")
+    def _bulk_list_exists(self) -> Self:
+        try:
+            rules_of(self.lists, self.bulk.list)
+        except TowerlineError as error:
+            raise ValueError(f"bulk.{error}") from None
+        return self
+
+    def check_columns(self, columns: Mapping[str, str]) -> None:
+        """Refuse a list or a field that does not fit the schema's `rule_columns`."""
+        check_lists(self.lists, columns)
+        for name in self.bulk.fields:
+            usable_type(name, columns, "bulk.fields")
 
     @classmethod
     def load(cls, file: Path | str | None = None, overrides: Iterable[str] = ()) -> Self:

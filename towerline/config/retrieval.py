@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from towerline.strict import StrictModel
+from towerline.strict import StrictModel, Strings
 
 
 class IndexSettings(StrictModel):
@@ -23,10 +23,16 @@ class RankingSettings(StrictModel):
 
 class BulkSettings(StrictModel):
     enabled: bool = False
-    """Whether the pipeline writes a list for every user once a model is published."""
+    """Whether the pipeline writes a file of lists once a model is published."""
+    question: Literal["recommend", "similar", "together"] = "recommend"
+    """`recommend` gives a list for every user, and the others one for every item."""
+    list: str | None = None
+    """The named list whose rules hold."""
+    fields: Strings = ()
+    """Item columns to write beside each item."""
     k: int = Field(default=100, ge=1)
     """The length of each list."""
     shards: int = Field(default=1, ge=1, le=500)
-    """How many parallel steps share the users. Each writes one file."""
+    """How many parallel steps share the lists. Each writes one file."""
     format: Literal["parquet", "jsonl", "csv"] = "parquet"
     """The format of the files."""

@@ -10,7 +10,7 @@ from scipy import sparse
 from towerline.config import Settings
 from towerline.evaluation.intervals import difference
 from towerline.metrics import ranking_metrics, without
-from towerline.retrieval import Filter, Retriever
+from towerline.retrieval import Options, Retriever
 
 logger = logging.getLogger(__name__)
 
@@ -49,8 +49,9 @@ def fault_of_lists(serving: Retriever, evaluated: Retriever, floor: float) -> st
 
     It should do far better on those than the evaluated model, so doing clearly worse is a fault.
     The trees are left out: to the refreshed ones those are own items, which they may never rank.
+    So are the lists' rules, which are the same for both.
     """
-    serving, evaluated = serving.first_stage(), evaluated.first_stage()
+    serving, evaluated = (model.first_stage().with_lists({}) for model in (serving, evaluated))
     users, had, newer = _newer_events(serving, evaluated)
     if len(users) < 2:
         return None
@@ -91,7 +92,7 @@ def _ndcg(
     """Both models leave out what the evaluated one would, and so may list the newer events."""
     excludes = serving.seen == "exclude"
     depth = _LONGEST_LIST + excludes * _LONGEST_HISTORY
-    lists = model.rank(users, depth, only=Filter(seen="allow")).items
+    lists = model.rank(users, depth, options=Options(seen="allow")).items
     lists = np.append(serving.item_ids.get_indexer(model.item_ids), -1)[lists]
     lists = without(lists, had) if excludes else lists
     return ranking_metrics(lists, newer, [_LONGEST_LIST])[f"ndcg@{_LONGEST_LIST}"]

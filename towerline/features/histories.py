@@ -134,6 +134,11 @@ class Histories:
         places = np.arange(1, len(rows) + 1) - fresh.offsets[rows]
         return self.followed_by(replace(fresh, times=start[rows] + gap * places))
 
+    def in_time_order(self) -> Self:
+        """Events that tie keep their order."""
+        order = np.lexsort((self.times, self.rows))
+        return type(self)(self.offsets, self.items[order], self.times[order], self.weights[order])
+
     def followed_by(self, later: Histories) -> Self:
         """Each row with the same row of `later` appended."""
         rows = np.concatenate([self.rows, later.rows])

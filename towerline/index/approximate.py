@@ -9,7 +9,7 @@ import numpy as np
 
 from towerline.index.grid import snap
 from towerline.index.item_sets import ItemSets
-from towerline.index.keys import NOTHING, keys_of
+from towerline.index.keys import NOTHING, keys_of, widened
 
 STEP = 2.0**-12
 """Projected queries and the lists' centres lie on a grid too, so that the same lists are probed."""
@@ -62,7 +62,7 @@ class InvertedLists:
         if len(excluded.items):
             keys[excluded.contains(keys.astype(np.int32))] = NOTHING
         keys.sort(axis=1)
-        best = keys[:, :k]
+        best = widened(keys, k)
         return best, best[:, -1] != NOTHING
 
 

@@ -16,9 +16,14 @@ _PAIRS_PER_BLOCK = 4096
 
 
 def search_exactly(
-    vectors: np.ndarray, queries: np.ndarray, k: int, excluded: ItemSets, allowed: np.ndarray | None
+    vectors: np.ndarray,
+    queries: np.ndarray,
+    k: int,
+    excluded: ItemSets,
+    allowed: np.ndarray | None,
+    bias: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Keys [n, k] of the best items for each query. `allowed` is a mask over `vectors`."""
+    """Keys [n, k] of the best items. `allowed` is a mask, and `bias` is added to items' scores."""
     # Gathering the allowed vectors pays only where they are few.
     few = allowed is not None and np.count_nonzero(allowed) < _FEW * len(allowed)
     codes = np.flatnonzero(allowed) if few and allowed is not None else None
@@ -37,8 +42,10 @@ def search_exactly(
     scores = np.empty((len(queries), width), np.float32)
     for start in range(0, count, width):
         span = slice(start, start + width)
-        tile = vectors[span if codes is None else codes[span]]
+        tile = vectors[of_tile := span if codes is None else codes[span]]
         np.matmul(queries, tile.T, out=scores[:, : len(tile)])
+        if bias is not None:
+            scores[:, : len(tile)] += bias[of_tile]
         scores[:, len(tile) :] = -np.inf
         if allowed is not None and not few:
             scores[:, np.flatnonzero(~allowed[span])] = -np.inf

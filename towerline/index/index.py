@@ -12,11 +12,13 @@ from pydantic import BaseModel
 from towerline.index.approximate import InvertedLists
 from towerline.index.exact import search_exactly
 from towerline.index.item_sets import ItemSets
+from towerline.index.keys import followed, items_of
 from towerline.threads import in_chunks
 
 EXACT = "Flat"
 # Multiples of the tuned probes and candidates, tried in turn while exclusions leave a list short.
 _EFFORTS = (1, 2, 4, 16)
+_FIRST_PAGE = 10
 
 
 class Measurement(BaseModel, frozen=True):
@@ -64,10 +66,24 @@ class Index:
     ) -> np.ndarray:
         """Keys [n, k]. A list is short only when fewer than k items qualify."""
         excluded = ItemSets.empty(len(queries)) if excluded is None else excluded
+        return self._search(queries, k, excluded, allowed, first_page=k)
+
+    def ranked(
+        self, queries: np.ndarray, k: int, excluded: ItemSets, allowed: np.ndarray | None
+    ) -> np.ndarray:
+        """As `search`, but the list for any `k` is the start of the list for a larger one."""
+        return self._search(queries, k, excluded, allowed, first_page=_FIRST_PAGE)
+
+    def _search(
+        self,
+        queries: np.ndarray,
+        k: int,
+        excluded: ItemSets,
+        allowed: np.ndarray | None,
+        first_page: int,
+    ) -> np.ndarray:
         share = 1.0 if allowed is None else np.count_nonzero(allowed) / len(allowed)
-        efforts = [
-            effort for effort in _EFFORTS if self.lists and self.lists.reach(effort) * share >= k
-        ]
+        efforts = [e for e in _EFFORTS if self.lists and self.lists.reach(e) * share >= first_page]
 
         def search_chunk(rows: np.ndarray) -> np.ndarray:
             of_chunk = excluded if len(rows) == len(queries) else excluded.take(rows)
@@ -83,13 +99,14 @@ class Index:
         allowed: np.ndarray | None,
         efforts: list[int],
     ) -> np.ndarray:
+        """What a deeper search adds comes after what was found before it."""
         if not (self.lists and efforts and len(queries)):
             return search_exactly(self.vectors, queries, k, excluded, allowed)
         best, full = self.lists.search(self.vectors, queries, k, excluded, allowed, efforts[0])
         if len(short := np.flatnonzero(~full)):
-            best[short] = self._deepening(
-                queries[short], excluded.take(short), k, allowed, efforts[1:]
-            )
+            found = excluded.take(short).union(ItemSets.of_lists(items_of(best[short])))
+            rest = self._deepening(queries[short], found, k, allowed, efforts[1:])
+            best[short] = followed(best[short], rest)
         return best
 
     def save(self, folder: Path) -> None:

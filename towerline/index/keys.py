@@ -8,6 +8,8 @@ import numpy as np
 
 NOTHING = np.int64(0x7F800000_FFFFFFFF)
 """The key of an empty place: item -1 with a score of minus infinity."""
+ITEM_BITS = 0xFFFFFFFF
+_BEFORE_ALL = np.iinfo(np.int64).min
 
 
 def keys_of(items: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -40,6 +42,24 @@ def merged(best: np.ndarray, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
     pool[rows, places] = keys
     pool.sort(axis=1)
     return pool[:, :k]
+
+
+def followed(first: np.ndarray, later: np.ndarray) -> np.ndarray:
+    """The lists `first[n, k]`, with their empty places filled from `later[n, m]`.
+
+    A later item that would belong further up is given a score just below its predecessor's.
+    """
+    last = np.where(first == NOTHING, _BEFORE_ALL, first).max(axis=1, keepdims=True)
+    bound = (last >> 32) + 1 + np.arange(later.shape[1])
+    lowered = np.maximum(later >> 32, bound) << 32 | later & ITEM_BITS
+    return np.sort(np.hstack([first, lowered]))[:, : first.shape[1]]
+
+
+def widened(keys: np.ndarray, k: int) -> np.ndarray:
+    """The lists `keys[n, m]`, cut or padded to `k` places."""
+    lists = np.full((len(keys), k), NOTHING)
+    lists[:, : keys.shape[1]] = keys[:, :k]
+    return lists
 
 
 def _in_order(bits: np.ndarray) -> np.ndarray:

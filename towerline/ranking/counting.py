@@ -10,13 +10,18 @@ from scipy import sparse
 
 from towerline import ragged
 from towerline.features import Histories
+from towerline.features.validation import LONGEST_WAIT_IN_A_VISIT
 from towerline.ranking.item_tables import ItemTable, largest_in_rows
 from towerline.robust import event_limit
+from towerline.schema import Clock
 from towerline.threads import map_in_threads
 
 WINDOW, SMOOTHING = 10, 3
 COVISITS, NEIGHBOURS, LOOKALIKES = 40, 64, 30
 LONGEST_HISTORY, LONGEST_POSTINGS = 200, 200
+COMPLEMENTS, LONGEST_BASKET, BASKET_SMOOTHING = 64, 200, 30
+BASKET_HALF_LIFE = 6  # As a multiple of the prediction horizon.
+_LEAST_SHARED_VISITS = 0.05
 # The products that one table may take: so many, and so many more for each entry of its input.
 _PRODUCTS, _PRODUCTS_AN_ENTRY = 60_000_000, 10
 _PRODUCTS_PER_BLOCK = 1_000_000
@@ -72,6 +77,53 @@ def count_neighbours(histories: Histories, n_items: int) -> ItemTable:
     to_users = sparse.csr_array(_diagonal(by_item**-0.75) @ had.T)
     to_items = _diagonal(by_user**-0.5) @ had @ _diagonal(by_item**-0.25)
     return _pruned(partial(_product, to_users, to_items), had.T @ by_user, NEIGHBOURS)
+
+
+def count_baskets(histories: Histories, n_items: int, clock: Clock, span: int | None) -> ItemTable:
+    """For each item, the share that every other has in the rest of its baskets.
+
+    Each basket counts once however large it is, and less the older it is.
+    """
+    lengths = histories.lengths
+    ordinary = lengths <= event_limit(lengths)
+    histories = histories if ordinary.all() else histories.where(ordinary.repeat(lengths))
+    starts = _basket_starts(histories, clock)
+    arrays = np.ones(len(histories.items), np.float32), histories.items, starts
+    baskets = sparse.csr_array(arrays, (len(starts) - 1, n_items), copy=True)
+    baskets.sum_duplicates()
+    baskets.data[:] = 1
+    sizes = np.diff(baskets.indptr)
+    weights = (sizes > 1).astype(float)
+    if span:
+        ages = np.maximum(histories.now - histories.times[starts[:-1]], 0)
+        weights *= np.exp2(-ages / (BASKET_HALF_LIFE * span))
+    usual = weights.sum() / max((sizes > 1).sum(), 1)
+    totals = baskets.T @ weights + BASKET_SMOOTHING * usual + 1e-9
+    shares = _diagonal(1 / totals) @ baskets.T @ _diagonal(weights / np.maximum(sizes - 1, 1))
+    product = partial(_product, sparse.csr_array(shares), baskets)
+    return _pruned(product, baskets.T @ sizes, COMPLEMENTS)
+
+
+def _basket_starts(histories: Histories, clock: Clock) -> np.ndarray:
+    """Offsets of the baskets, which are visits. Long ones are cut into pieces.
+
+    Where hardly any visit has two events, runs of a user's successive events stand in.
+    """
+    begins, longest = np.zeros(len(histories.items), bool), LONGEST_BASKET
+    begins[histories.offsets[:-1][histories.lengths > 0]] = True
+    wait = LONGEST_WAIT_IN_A_VISIT if clock == "time" else 0
+    visits = begins | (np.diff(histories.times, prepend=0) > wait)
+    if (~visits).sum() >= _LEAST_SHARED_VISITS * (~begins).sum():
+        begins = visits
+    else:
+        longest = WINDOW
+    starts = np.flatnonzero(begins)
+    sizes = np.diff(starts, append=len(begins))
+    longest = min(longest, _longest_within(lambda n: sizes @ sizes.clip(0, n), len(begins)))
+    pieces = -(-sizes // longest)
+    offsets = ragged.offsets_of(pieces)
+    visit = ragged.row_of_each(offsets)
+    return np.append(starts[visit] + (np.arange(len(visit)) - offsets[visit]) * longest, len(begins))
 
 
 def count_lookalikes(tfidf: sparse.csr_array, popularity: np.ndarray) -> ItemTable:

@@ -131,6 +131,11 @@ class LinearRanker:
         """The scores of the fallback list, for users of whom nothing is known."""
         return weigh(popular_weights(self.terms.span), self.signals)[:-1]
 
+    @property
+    def unsold(self) -> np.ndarray:
+        """bool[items]: those that nobody has had."""
+        return self.signals["unseen"][:-1] > 0
+
     @cached_property
     def mean_affinity(self) -> np.ndarray:
         return self.signals.get(MEAN_AFFINITY, np.zeros_like(self.signals["popular"]))

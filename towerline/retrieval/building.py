@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from towerline.config import Settings
 from towerline.data import EventLog
-from towerline.data.columns import VECTOR, columns_of, typed_table
+from towerline.config.lists import check_lists
+from towerline.data.columns import typed_table
 from towerline.errors import TowerlineError
 from towerline.features import FeatureRows, Histories
 from towerline.index.index import Index, IndexReport
@@ -16,11 +17,12 @@ from towerline.index.item_sets import ItemSets
 from towerline.index.tuning import tuned_index
 from towerline.ranking.first_stage import Terms, ranker_for
 from towerline.ranking.pool import Tables
-from towerline.retrieval.catalogue import Catalogue, as_table
+from towerline.retrieval.catalogue import Catalogue, as_table, item_table
 from towerline.retrieval.folder import ModelManifest, ServedModel
 from towerline.retrieval.ids import codes_of, id_index
 from towerline.retrieval.query_encoder import EncodedQueries, QueryEncoder
-from towerline.retrieval.user_state import UserStates, has_values
+from towerline.retrieval.state_reader import has_values
+from towerline.retrieval.user_state import UserStates
 from towerline.retrieval.user_store import UserStore
 from towerline.runtime import RuntimeModel
 from towerline.schema import ITEM, USER, Schema
@@ -31,10 +33,16 @@ def build(
 ) -> ServedModel:
     if not settings.ranking.enabled:
         terms = terms.model_copy(update={"trees": {}, "checks": {}})
-    catalogue = _catalogue(model, log)
-    users, has_features = _users(model, log, catalogue.ids)
-    vectors = np.concatenate([model.towers.item_vectors, _new_vectors(model, catalogue.added)])
+    schema = _served_schema(model.features.schema, log.schema)
+    items = _as_the_model_reads(log.items(), ITEM, schema, log)
+    ids, added = _extended(model.features.item_ids, items, ITEM)
+    new_items = as_table(added, ITEM, schema.item_features)
+    users, has_features = _users(model, log, ids)
+    vectors = np.concatenate([model.towers.item_vectors, _new_vectors(model, new_items)])
     ranker = ranker_for(model, terms, users.histories, vectors)
+    columns, listable = _columns(ids, items, schema, log)
+    catalogue = Catalogue(columns, listable, new_items, schema.rule_columns, ranker.unsold)
+    check_lists(settings.lists, catalogue.types)
     grid = ranker.grid
     vectors = grid.items(vectors, ranker.item_bias)
 
@@ -47,17 +55,18 @@ def build(
 
     fingerprints = log.profile.fingerprint, model.towers.info.refreshed_on
     manifest = ModelManifest(
-        columns=model.features.schema,
+        columns=schema,
         seen=log.seen,
         grid=grid,
         tuning=settings.index,
         seed=settings.seed,
         outside_catalogue=int((~catalogue.listable).sum()),
         fingerprints=frozenset(filter(None, fingerprints)),
+        lists=settings.lists,
     )
     index, report = _index(vectors, queries, catalogue, manifest)
     served = ServedModel(manifest, model, users, queries, catalogue, index, report, ranker)
-    return _with_second_stage(served, precompute)
+    return _with_tables(served, precompute)
 
 
 def with_items(served: ServedModel, items: pd.DataFrame) -> ServedModel:
@@ -68,19 +77,21 @@ def with_items(served: ServedModel, items: pd.DataFrame) -> ServedModel:
     listed = np.append(old.listable, False)[codes_of(old.ids, items[ITEM])]
     if listed.all():
         raise TowerlineError(f"no new items: the model already has all {len(items):,} of them")
-    items = items[~listed]
+    items = items[~listed].reset_index(drop=True)
+    absent = {name: kind for name, kind in schema.item_columns.items() if name not in items}
+    items = items.join(typed_table(items[[ITEM]], absent))
     ids, new_rows = _extended(old.ids, items, ITEM)
     codes, added = codes_of(ids, items[ITEM]), as_table(new_rows, ITEM, schema.item_features)
     rows, listable = np.arange(len(ids)), np.pad(old.listable, (0, len(added)))
     rows[codes], listable[codes] = len(old.ids) + np.arange(len(items)), True
-    columns = pa.concat_tables([old.columns, _testable(items, schema)]).take(rows)
-    catalogue = Catalogue(columns, listable, pa.concat_tables([old.added, added]))
+    columns = pa.concat_tables([old.columns, item_table(items, schema)]).take(rows)
+    ranker, all_added = served.ranker.with_new_items(len(added)), pa.concat_tables([old.added, added])
+    catalogue = Catalogue(columns, listable, all_added, old.types, ranker.unsold)
 
     manifest = served.manifest.model_copy(update={"outside_catalogue": int((~listable).sum())})
     new = manifest.grid.items(_new_vectors(served.model, added), served.ranker.new_item_bias)
     vectors = np.concatenate([served.index.vectors, new])
     index, report = _index(vectors, served.stored_queries, catalogue, manifest)
-    ranker = served.ranker.with_new_items(len(added))
     served = replace(
         served,
         manifest=manifest,
@@ -89,10 +100,13 @@ def with_items(served: ServedModel, items: pd.DataFrame) -> ServedModel:
         index_report=report,
         ranker=ranker,
     )
-    return _with_second_stage(served, precompute=True)
+    return _with_tables(served, precompute=True)
 
 
-def _with_second_stage(served: ServedModel, precompute: bool) -> ServedModel:
+def _with_tables(served: ServedModel, precompute: bool) -> ServedModel:
+    served = replace(served, stored_baskets=None)
+    if precompute:
+        served = replace(served, stored_baskets=served.baskets)
     if not served.ranker.terms.trees:
         return served
     features = served.model.features.items
@@ -106,17 +120,22 @@ def _with_second_stage(served: ServedModel, precompute: bool) -> ServedModel:
     return served
 
 
-def _catalogue(model: RuntimeModel, log: EventLog) -> Catalogue:
-    schema = model.features.schema
-    items = _as_the_model_reads(log.items(), ITEM, schema, log)
-    ids, added = _extended(model.features.item_ids, items, ITEM)
+def _served_schema(trained: Schema, today: Schema) -> Schema:
+    """The model's own, with today's attributes."""
+    kept = {name: kind for name, kind in today.attributes.items() if name not in trained.item}
+    return trained.model_copy(update={"attributes": kept})
+
+
+def _columns(
+    ids: pd.Index, items: pd.DataFrame, schema: Schema, log: EventLog
+) -> tuple[pa.Table, np.ndarray]:
+    """The catalogue's columns, and which of its items are listable."""
     listable = np.zeros(len(ids), bool)
     listable[codes_of(ids, items[ITEM])] = log.in_catalogue()
     # A row is empty where an older model has an item that today's log lacks.
     rows = codes_of(id_index(items[ITEM]), ids)
-    columns = _testable(items, schema).take(pa.array(rows, mask=rows < 0))
-    columns = columns.set_column(0, ITEM, pa.array(ids, pa.large_string()))
-    return Catalogue(columns, listable, as_table(added, ITEM, schema.item_features))
+    columns = item_table(items, schema).take(pa.array(rows, mask=rows < 0))
+    return columns.set_column(0, ITEM, pa.array(ids, pa.large_string())), listable
 
 
 def _users(model: RuntimeModel, log: EventLog, item_ids: pd.Index) -> tuple[UserStore, np.ndarray]:
@@ -143,7 +162,7 @@ def _as_the_model_reads(
     """An older model reads today's columns by its own schema."""
     if schema.without_metadata() == log.schema.without_metadata():
         return table
-    columns = schema.user_features if key == USER else schema.item_features
+    columns = schema.user_features if key == USER else schema.item_columns
     return typed_table(table, columns).assign(**{key: table[key]})
 
 
@@ -167,9 +186,3 @@ def _extended(ids: pd.Index, table: pd.DataFrame, key: str) -> tuple[pd.Index, p
     ids = id_index(ids)
     added = table[codes_of(ids, table[key]) < 0].reset_index(drop=True)
     return id_index(np.concatenate([ids, id_index(added[key])])) if len(added) else ids, added
-
-
-def _testable(items: pd.DataFrame, schema: Schema) -> pa.Table:
-    vectors = columns_of(schema.item_features, VECTOR)
-    columns = {name: kind for name, kind in schema.item_features.items() if name not in vectors}
-    return as_table(items, ITEM, columns)

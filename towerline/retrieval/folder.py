@@ -4,26 +4,27 @@ import shutil
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import BaseModel
 
+from towerline.config.lists import Lists
 from towerline.config.retrieval import IndexSettings
 from towerline.errors import TowerlineError
 from towerline.formats import read_record, reporting_damage, write_record
 from towerline.index.grid import Grid
 from towerline.index.index import Index, IndexReport
 from towerline.ranking.first_stage import LinearRanker
+from towerline.ranking.item_tables import ItemTable
 from towerline.ranking.pool import Sources, Tables
 from towerline.retrieval.catalogue import Catalogue
 from towerline.retrieval.heads import Heads, StoredHeads
 from towerline.retrieval.query_encoder import EncodedQueries, QueryEncoder
-from towerline.retrieval.rules import Seen
 from towerline.retrieval.user_store import UserStore
 from towerline.runtime import RuntimeModel
 from towerline.schema import Schema
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST = "retriever.json"
 _UNFINISHED = "unfinished"  # Lets a retry replace what a failed save left.
 # The first is removed first, by which a reader notices that the folder is being replaced.
@@ -38,12 +39,13 @@ _FOLDERS = (
     "scoring",
     "tables",
     "heads",
+    "baskets",
 )
 
 
 class ModelManifest(BaseModel, frozen=True):
     columns: Schema
-    seen: Seen
+    seen: Literal["exclude", "allow"]
     grid: Grid
     tuning: IndexSettings
     seed: int
@@ -51,6 +53,7 @@ class ModelManifest(BaseModel, frozen=True):
     """How many of the items no list may hold."""
     fingerprints: frozenset[str] = frozenset()
     """Of the logs whose every event the model has seen, in training or in its histories."""
+    lists: Lists = {}
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,17 @@ class ServedModel:
     tables: Tables | None = None
     """This and `stored_heads` exist where the terms have trees."""
     stored_heads: StoredHeads | None = None
+    stored_baskets: ItemTable | None = None
+
+    @cached_property
+    def baskets(self) -> ItemTable:
+        """What is taken together. It is counted on first use where it was not stored."""
+        if self.stored_baskets:
+            return self.stored_baskets
+        from towerline.ranking.counting import count_baskets
+
+        clock, span = self.manifest.columns.clock, self.ranker.terms.span
+        return count_baskets(self.users.histories, len(self.catalogue.ids), clock, span)
 
     @cached_property
     def encoder(self) -> QueryEncoder:
@@ -97,17 +111,20 @@ class ServedModel:
         with reporting_damage(folder):
             manifest = ModelManifest.model_validate(read_record(folder / MANIFEST, FORMAT))
             report = IndexReport.model_validate_json((folder / "index/report.json").read_bytes())
+            ranker, types = LinearRanker.load(folder / "scoring"), manifest.columns.rule_columns
+            all_listable = not manifest.outside_catalogue
             served = cls(
                 manifest,
                 RuntimeModel(folder / "recommender"),
                 UserStore.load(folder, has_dislikes=bool(manifest.columns.dislike)),
                 EncodedQueries.load(folder),
-                Catalogue.load(folder / "items", all_listable=not manifest.outside_catalogue),
+                Catalogue.load(folder / "items", all_listable, types, ranker.unsold),
                 Index.load(folder / "index", report),
                 report,
-                ranker := LinearRanker.load(folder / "scoring"),
+                ranker,
                 Tables.load(folder / "tables") if ranker.terms.trees else None,
                 StoredHeads.load(folder / "heads") if ranker.terms.trees else None,
+                ItemTable.load(folder / "baskets") if (folder / "baskets").is_dir() else None,
             )
         served.model.require_unchanged()
         return served
@@ -132,6 +149,8 @@ class ServedModel:
         if self.heads:
             self.heads.sources.tables.save(folder / "tables")
             self.heads.stored.save(folder / "heads")
+        if self.stored_baskets:
+            self.stored_baskets.save(folder / "baskets")
         # Written last, so that a folder with a manifest is whole.
         write_record(folder / MANIFEST, FORMAT, self.manifest.model_dump(mode="json"))
         (folder / _UNFINISHED).unlink()

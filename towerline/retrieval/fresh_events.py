@@ -1,7 +1,7 @@
 """A query's fresh events, read as ingest would read their rows."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -14,12 +14,15 @@ from towerline.features import Histories
 from towerline.names import spelling
 from towerline.retrieval.ids import requested_codes
 from towerline.retrieval.queries import Event
-from towerline.schema import Schema
+from towerline.schema import Clock, Schema
+
+UNDATED = np.iinfo(np.int64).max
+"""The time of an event that has none. It is happening now, after every other."""
 
 
 @dataclass(frozen=True)
 class FreshEvents:
-    """A row for each query, as item codes. Unknown items are left out."""
+    """A row for each query, as item codes and in time order. Unknown items are left out."""
 
     taken: Histories
     """The events that show interest."""
@@ -34,16 +37,46 @@ class FreshEvents:
         events = Histories(
             ragged.offsets_of([len(row) for row in histories]),
             requested_codes(item_ids, [event.item for event in flat]).astype(np.int32),
-            np.zeros(len(flat), np.int64),
+            np.array([int(e.time.timestamp()) if e.time else UNDATED for e in flat], np.int64),
             np.array([_weight(event, schema) for event in flat], np.float32),
         )
         events = events.where((events.items >= 0) & (events.weights != 0))
+        if (events.times != UNDATED).any():
+            events = events.in_time_order()
         is_dislike = events.weights < 0
         if not is_dislike.any():
             return cls(events, None)
         is_last = np.zeros(len(is_dislike), bool)
         is_last[-1 - np.unique(events.pairs[::-1], return_index=True)[1]] = True
         return cls(events.where(~is_dislike), events.where(is_dislike & is_last))
+
+
+def with_dated(stored: Histories, dated: Histories, clock: Clock) -> Histories:
+    """Stored events with dated ones among them. One that is stored already counts once.
+
+    Without timestamps in the log, dated events follow the stored ones, and equal times tie.
+    """
+    if clock == "time":
+        return stored.followed_by(dated.where(~_is_among(dated, stored))).in_time_order()
+    start, rows = np.zeros(len(stored), np.int64), dated.rows
+    start[stored.lengths > 0] = stored.times[stored.offsets[1:][stored.lengths > 0] - 1]
+    steps = np.cumsum(ragged.changes(dated.times) | ragged.changes(rows))
+    steps = (steps - steps[dated.offsets[rows]] + 1) * (clock == "order")
+    return stored.followed_by(replace(dated, times=start[rows] + steps))
+
+
+def taken_since(dislikes: Histories, stored: Histories) -> np.ndarray:
+    """For each dislike, whether a stored event of its item came later."""
+    latest = dict(zip(stored.pairs.tolist(), stored.times.tolist(), strict=True))
+    events = zip(dislikes.pairs.tolist(), dislikes.times.tolist(), strict=True)
+    return np.array([latest.get(pair, time) > time for pair, time in events], bool)
+
+
+def _is_among(events: Histories, others: Histories) -> np.ndarray:
+    others = others.where(others.times >= events.times.min())
+    known = set(zip(others.pairs.tolist(), others.times.tolist(), strict=True))
+    asked = zip(events.pairs.tolist(), events.times.tolist(), strict=True)
+    return np.array([each in known for each in asked], bool)
 
 
 def _weight(event: Event, schema: Schema) -> float:

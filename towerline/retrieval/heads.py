@@ -54,9 +54,8 @@ class Heads:
         keys[rows >= 0] = self.stored.keys[rows[rows >= 0]]
         if (rows >= 0).all():
             return keys
-        is_fresh = np.zeros(len(rows), bool) if states.fresh is None else states.fresh.lengths > 0
-        missing = (rows < 0) & (is_fresh | self.encoder.users.has_events(states.codes))
-        for question, asked in (NEXT_VISIT, ~is_fresh), (terms.fresh_question, is_fresh):
+        missing, in_visit = (rows < 0) & self.encoder.has_events(states), states.in_visit
+        for question, asked in (NEXT_VISIT, ~in_visit), (terms.fresh_question, in_visit):
             todo, trees = np.flatnonzero(missing & asked), terms.trees.get(cast(Question, question))
             if trees and len(todo):
                 keys[todo] = self._computed(states, queries, todo, trees)

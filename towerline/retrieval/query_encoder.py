@@ -94,11 +94,17 @@ class QueryEncoder:
             news &= self.users.has_events(states.codes)
         if states.fresh is not None:
             news |= states.fresh.lengths > 0
-        return np.flatnonzero(news)
+        return np.flatnonzero(news if states.revised is None else news | states.revised.rows)
+
+    def has_events(self, states: UserStates) -> np.ndarray:
+        found = self.users.has_events(states.codes)
+        if revised := states.revised:
+            found = np.where(revised.rows, revised.histories.lengths > 0, found)
+        return found if states.fresh is None else found | (states.fresh.lengths > 0)
 
     def histories(self, states: UserStates, rows: np.ndarray, last: int | None = None) -> Histories:
         """The stored events of these rows, or the `last` of them, followed by the fresh ones."""
-        histories = self.users.histories.take(states.codes[rows], last)
+        histories = states.past(self.users, rows, last)
         if states.fresh is None:
             return histories
         fresh = states.fresh if len(rows) == len(states.codes) else states.fresh.take(rows)
@@ -111,7 +117,6 @@ class QueryEncoder:
     def _encode(self, states: UserStates, rows: np.ndarray, one_by_one: bool) -> EncodedQueries:
         towers, codes, context = self.model.towers, states.codes[rows], states.context
         histories = self.histories(states, rows)
-        is_fresh = None if states.fresh is None else states.fresh.lengths[rows] > 0
         queries = Queries(
             np.where(codes < len(self.model.features.users), codes, -1),
             self._user_features(states, rows),
@@ -119,7 +124,8 @@ class QueryEncoder:
             None if context.rows is None else context.rows.take(context.place[rows]),
         )
         vectors = towers.encode_users(queries, self.added_item_features, one_by_one=one_by_one)
-        seen = self.ranker.seen_items(histories, vectors, self.indexed_vectors[:, :-1], is_fresh)
+        items, in_visit = self.indexed_vectors[:, :-1], states.in_visit[rows]
+        seen = self.ranker.seen_items(histories, vectors, items, in_visit)
         return EncodedQueries(self.grid.queries(vectors), np.ones(len(rows), bool), seen)
 
     def _user_features(self, states: UserStates, rows: np.ndarray) -> FeatureRows:

@@ -1,32 +1,34 @@
 """All lists come from here: for evaluation, Python, the command line, bulk files and HTTP."""
 
-import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol, overload
+from typing import Any, Literal, Protocol, overload
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from towerline.config import Settings
+from towerline.config.lists import ListRules, Lists
 from towerline.data import EventLog
-from towerline.errors import TowerlineError
 from towerline.features import Histories
 from towerline.index.index import IndexReport
 from towerline.index.item_sets import ItemSets
 from towerline.ranking.first_stage import LinearRanker, Terms
+from towerline.retrieval import revising
+from towerline.retrieval.answering import Answerer
+from towerline.retrieval.answers import Recommendations
+from towerline.retrieval.catalogue import Catalogue
 from towerline.retrieval.folder import MANIFEST, ServedModel
-from towerline.retrieval.funnel import Funnel
 from towerline.retrieval.ids import requested_codes
-from towerline.retrieval.queries import Event, Query, Ranking, Recommendations
-from towerline.retrieval.rules import Filter, Seen
-from towerline.retrieval.user_state import StateReader
+from towerline.retrieval.options import Options
+from towerline.retrieval.queries import Basket, Event, Query, Ranking
 from towerline.runtime import RuntimeModel
 from towerline.schema import Schema
 
-_EVERYTHING = Filter()
+_PLAIN = Options()
 
 
 class TrainedModel(Protocol):
@@ -42,8 +44,7 @@ class Retriever:
     """A trained model with its index, users and catalogue. No list needs TensorFlow."""
 
     def __init__(self, served: ServedModel) -> None:
-        self._served, self._funnel = served, Funnel(served)
-        self._states = StateReader(self.schema, served.users, self.item_ids, served.model)
+        self._served, self.answerer = served, Answerer(served)
 
     @classmethod
     def build(
@@ -70,62 +71,65 @@ class Retriever:
     def load(cls, folder: Path | str) -> Retriever:
         """Open a model folder, a version's folder or a root, which gives its live version.
 
-        A version's checksums are verified, and it may lie in a bucket.
+        A version's checksums are verified, and it may lie in a bucket. Its items get the columns
+        that `towerline models update-items` has changed since its run began.
         """
-        if not Path(folder, MANIFEST).is_file():
-            from towerline.registry import resolve_model
+        if Path(folder, MANIFEST).is_file():
+            return cls(ServedModel.load(Path(folder)))
+        from towerline.registry import resolve_model
 
-            folder = resolve_model(folder)
-        return cls(ServedModel.load(Path(folder)))
+        files, changes = resolve_model(folder)
+        return cls(revising.with_changes(ServedModel.load(files), changes))
 
     def save(self, folder: Path | str) -> None:
         """Write one self-contained folder, in place of any model that is there."""
         self._served.save(Path(folder))
 
     @overload
-    def recommend(self, query: str | int | Query, k: int = 10, **only: Any) -> Recommendations: ...
+    def recommend(self, query: str | int | Query, k: int = 10, **rules: Any) -> Recommendations: ...
     @overload
     def recommend(
-        self, query: Iterable[str | int | Query], k: int = 10, **only: Any
+        self, query: Iterable[str | int | Query], k: int = 10, **rules: Any
     ) -> list[Recommendations]: ...
-    def recommend(self, query: Any, k: int = 10, **only: Any) -> Any:
+    def recommend(self, query: Any, k: int = 10, **rules: Any) -> Any:
         """The best `k` items for a user id or a `Query`, or a list for each of several.
 
-        The keywords are those of `Filter`: `where`, `allow`, `deny` and `seen`.
+        Here and in the other questions, the keywords are those of `Options`.
         """
-        asked = [query] if _is_one(query) else query
-        queries = [
-            one if isinstance(one, Query) else Query.checked({"user": one}, "query")
-            for one in asked
-        ]
-        lists = self.answer(queries, k, Filter.checked(only, "filter"))
+        lists = self.answerer.recommend(_queries(query), k, Options.checked(rules, "recommend"))
         return lists[0] if _is_one(query) else lists
 
-    def answer(self, queries: Sequence[Query], k: int, only: Filter) -> list[Recommendations]:
-        """`recommend`, for queries and a filter that are already checked."""
-        k, states = self._clipped(k), self._states.of_queries(queries)
-        return self._named(self._funnel.recommend(states, k, only, one_by_one=True))
-
     @overload
-    def similar(self, item: str | int, k: int = 10, **only: Any) -> Recommendations: ...
+    def similar(self, item: str | int, k: int = 10, **rules: Any) -> Recommendations: ...
     @overload
     def similar(
-        self, item: Iterable[str | int], k: int = 10, **only: Any
+        self, item: Iterable[str | int], k: int = 10, **rules: Any
     ) -> list[Recommendations]: ...
-    def similar(self, item: Any, k: int = 10, **only: Any) -> Any:
-        """The `k` items nearest to one item, or to each of several. Scores are cosines."""
+    def similar(self, item: Any, k: int = 10, **rules: Any) -> Any:
+        """`k` items to take in place of one item, or of each of several."""
         asked = [item] if _is_one(item) else item
         ids = [Event.checked({"item": one}, "similar").item for one in asked]
-        lists = self.answer_similar(ids, k, Filter.checked(only, "filter"))
+        lists = self.answerer.similar(ids, k, Options.checked(rules, "similar"))
         return lists[0] if _is_one(item) else lists
+
+    def together(self, items: Any, k: int = 10, **rules: Any) -> Any:
+        """`k` items to go with a basket of item ids, or a list for each of several baskets."""
+        given = [items] if _is_one(items) else list(items)
+        several = bool(given) and not any(map(_is_one, given))
+        asked = given if several else [given]
+        baskets = [Basket.checked({"items": each}, "together").items for each in asked]
+        lists = self.answerer.together(baskets, k, Options.checked(rules, "together"))
+        return lists if several else lists[0]
+
+    def rerank(self, query: Any, items: Iterable[str | int], **rules: Any) -> Any:
+        """Every one of `items`, in the order of a user id or a `Query`, or of each of several."""
+        given = Basket.checked({"items": items}, "rerank").items
+        lists = self.answerer.rerank(_queries(query), given, Options.checked(rules, "rerank"))
+        return lists[0] if _is_one(query) else lists
 
     def item_codes(self, items: Iterable[str | int]) -> np.ndarray:
         """Positions in `item_ids`, with -1 for unknown items. Ids are read as in files."""
         return requested_codes(self.item_ids, items)
-
-    def answer_similar(self, items: Sequence[str], k: int, only: Filter) -> list[Recommendations]:
-        """`similar`, for ids and a filter that are already checked."""
-        return self._named(self.neighbours(self.item_codes(items), self._clipped(k), only))
 
     def rank(
         self,
@@ -135,31 +139,32 @@ class Retriever:
         context: pd.DataFrame | None = None,
         features: pd.DataFrame | None = None,
         fresh: Histories | None = None,
-        only: Filter = _EVERYTHING,
+        options: Options = _PLAIN,
     ) -> Ranking:
         """Lists for many users, as arrays of codes.
 
         `context`, `features` and `fresh` have a row for each of `users`. `features` count only for
         those whom the model does not know. `fresh` holds fresh events, as item codes.
         """
-        states = self._states.of_frames(list(users), features, context, fresh)
-        return self._funnel.recommend(states, self._clipped(k), only, one_by_one=False).padded(k)
+        states = self.answerer.states.of_frames(list(users), features, context, fresh)
+        return self.answerer.ranking(self.answerer.funnel.for_users(states), k, options).page(0, k)
 
-    def proposals(
-        self, users: Iterable[str | int], fresh: Histories | None = None
-    ) -> dict[str, ItemSets]:
-        """The item codes that each candidate source proposes. Empty for a model of one stage."""
-        return self._funnel.proposals(self._states.of_frames(list(users), None, None, fresh))
+    def neighbours(self, items: Any, k: int, options: Options = _PLAIN) -> Ranking:
+        """`similar`, by item codes."""
+        asked = self.answerer.funnel.for_items(np.asarray(items, np.int32))
+        return self.answerer.ranking(asked, k, options).page(0, k)
+
+    def complements(self, baskets: Any, k: int, options: Options = _PLAIN) -> Ranking:
+        """`together`, for rows of distinct item codes. Without rows, each code is a basket."""
+        codes = np.asarray(baskets, np.int32)
+        sets = ItemSets.of_lists(codes[:, None] if codes.ndim == 1 else codes)
+        return self.answerer.ranking(self.answerer.funnel.for_baskets(sets), k, options).page(0, k)
 
     def first_stage(self) -> Retriever:
         """The same model without its second stage."""
         terms = self.terms.model_copy(update={"trees": {}})
         ranker = replace(self.ranker, terms=terms)
         return Retriever(replace(self._served, ranker=ranker, tables=None, stored_heads=None))
-
-    def neighbours(self, items: Any, k: int, only: Filter = _EVERYTHING) -> Ranking:
-        """`similar`, by item codes."""
-        return self._funnel.similar(np.asarray(items, int), self._clipped(k), only).padded(k)
 
     def with_items(self, items: Path | str | pd.DataFrame) -> Retriever:
         """A copy whose catalogue also has these items. Those that it has are passed over."""
@@ -168,10 +173,29 @@ class Retriever:
 
         return Retriever(with_items(self._served, read_items(self.schema, items)))
 
+    def with_updates(self, items: Path | str | pd.DataFrame) -> Retriever:
+        """A copy in which known items have the columns of this table. No score changes."""
+        return self.with_changes([revising.read_changes(self.schema, self.item_ids, items)])
+
+    def with_changes(self, tables: Iterable[pa.Table]) -> Retriever:
+        """`with_updates`, for typed tables such as those that a root keeps."""
+        return Retriever(revising.with_changes(self._served, tables))
+
+    def with_lists(self, lists: Mapping[str, ListRules | Mapping[str, Any]]) -> Retriever:
+        """A copy with these named lists, written as in the settings, in place of its own."""
+        checked = Settings.checked({"lists": lists}, "with_lists").lists
+        return Retriever(revising.with_lists(self._served, checked))
+
+    def with_rules_of(self, other: Retriever) -> Retriever:
+        """A copy with another model's lists and its items' columns, to compare the two fairly."""
+        return Retriever(revising.with_rules_of(self._served, other._served))
+
     def warm_up(self) -> None:
-        """Read every part and run the query tower, so that no request waits for either."""
+        """Read every part, compile every list and run the tower, so that no request waits."""
+        for name in self.lists:
+            self.recommend(self.user_ids[0], list=name)
         self.recommend([self.user_ids[0], Query(), Query(history=self.item_ids[:1].tolist())])
-        self._states.warm_up()
+        self.answerer.states.warm_up()
 
     def has_seen_all_of(self, log: EventLog) -> bool:
         """Whether the held-out events of `log` went into its training or its histories."""
@@ -182,9 +206,18 @@ class Retriever:
         return self._served.manifest.columns
 
     @property
-    def seen(self) -> Seen:
-        """Whether lists may hold the user's own items, unless a filter says otherwise."""
+    def seen(self) -> Literal["exclude", "allow"]:
+        """Whether lists may hold the user's own items, unless their rules say otherwise."""
         return self._served.manifest.seen
+
+    @property
+    def lists(self) -> Lists:
+        """The rules of each named list."""
+        return self._served.manifest.lists
+
+    @property
+    def catalogue(self) -> Catalogue:
+        return self._served.catalogue
 
     @property
     def user_ids(self) -> pd.Index:
@@ -235,19 +268,12 @@ class Retriever:
         """The towers. `Recommender.load(model.folder)` opens them in TensorFlow."""
         return self._served.model
 
-    def _clipped(self, k: int) -> int:
-        if not isinstance(k, numbers.Integral) or k < 1:
-            raise TowerlineError(f"k: must be a whole number of at least 1, not {k!r}")
-        return min(k, len(self.item_ids))
 
-    def _named(self, ranking: Ranking) -> list[Recommendations]:
-        ids = self.item_ids.values[ranking.items].tolist()
-        lengths = (ranking.items >= 0).sum(axis=1).tolist()
-        rows = zip(ids, ranking.scores.tolist(), lengths, ranking.personal.tolist(), strict=True)
-        return [
-            Recommendations(items[:length], scores[:length], personal)
-            for items, scores, length, personal in rows
-        ]
+def _queries(asked: Any) -> list[Query]:
+    return [
+        one if isinstance(one, Query) else Query.checked({"user": one}, "query")
+        for one in ([asked] if _is_one(asked) else asked)
+    ]
 
 
 def _is_one(asked: Any) -> bool:

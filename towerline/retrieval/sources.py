@@ -7,12 +7,12 @@ from typing import Protocol
 import numpy as np
 
 from towerline.index.exact import inner_products
-from towerline.index.index import Index
 from towerline.index.keys import items_of, keys_of
 from towerline.ranking.candidates import Candidates
 from towerline.ranking.first_stage import LinearRanker
+from towerline.ranking.pool import Search
+from towerline.retrieval.eligibility import Eligibility
 from towerline.retrieval.query_encoder import EncodedQueries
-from towerline.retrieval.rules import Eligibility
 
 
 class CandidateSource(Protocol):
@@ -24,16 +24,16 @@ class CandidateSource(Protocol):
 class NearestItems:
     """Unseen items by their inner product with the query vector, through FAISS."""
 
-    index: Index
+    search: Search
 
     def propose(self, queries: EncodedQueries, k: int, eligible: Eligibility) -> Candidates | None:
         rows = np.flatnonzero(queries.personal)
-        if not len(rows):
+        if not len(rows) or eligible.seen == "only":
             return None
         vectors, excluded = queries.vectors, queries.seen.union(eligible.excluded)
         if len(rows) < len(vectors):
             vectors, excluded = vectors[rows], excluded.take(rows)
-        return Candidates.from_keys(rows, self.index.search(vectors, k, excluded, eligible.allowed))
+        return Candidates.from_keys(rows, self.search(vectors, k, excluded, eligible.allowed))
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,16 @@ class RepeatItems:
     """All of a user's seen items, since the repeat term can lift one from any rank."""
 
     vectors: np.ndarray
+    bias: np.ndarray | None = None
 
     def propose(self, queries: EncodedQueries, k: int, eligible: Eligibility) -> Candidates | None:
-        if not eligible.allows_seen:
+        if eligible.seen == "exclude":
             return None
         rows, items = queries.seen.rows, queries.seen.items
         kept = eligible.admits(rows, items)
         rows, items = rows[kept], items[kept]
-        return Candidates(rows, items, inner_products(queries.vectors, self.vectors, rows, items))
+        scores = inner_products(queries.vectors, self.vectors, rows, items)
+        return Candidates(rows, items, scores if self.bias is None else scores + self.bias[items])
 
 
 @dataclass(frozen=True)
@@ -56,10 +58,12 @@ class PopularItems:
     """The fallback, for queries that are not personal."""
 
     ranker: LinearRanker
+    below: float | None = None
+    """If given, scores are shifted so that this is the highest."""
 
     def propose(self, queries: EncodedQueries, k: int, eligible: Eligibility) -> Candidates | None:
         rows = np.flatnonzero(~queries.personal)
-        if not len(rows):
+        if not len(rows) or eligible.seen == "only":
             return None
         keys = self._by_popularity
         if eligible.allowed is not None:
@@ -72,4 +76,6 @@ class PopularItems:
     @cached_property
     def _by_popularity(self) -> np.ndarray:
         popularity = self.ranker.popularity
+        if self.below is not None:
+            popularity = popularity + np.float32(self.below - popularity.max())
         return np.sort(keys_of(np.arange(len(popularity)), popularity))

@@ -1,26 +1,14 @@
 """What is known of each query's user, from the store and from the request."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Self
 
 import numpy as np
-import pandas as pd
 
-from towerline.data.columns import CATEGORIES, NUMBER, columns_of, typed_table
-from towerline.errors import TowerlineError, hint
 from towerline.features import FeatureRows, Histories
 from towerline.index.item_sets import ItemSets
-from towerline.retrieval.fresh_events import FreshEvents
-from towerline.retrieval.ids import requested_codes
-from towerline.retrieval.queries import Query, as_number
 from towerline.retrieval.user_store import UserStore
-from towerline.runtime import RuntimeModel
-from towerline.schema import Schema
-
-if TYPE_CHECKING:
-    from towerline.features.table_encoder import RowEncoder
 
 
 @dataclass(frozen=True)
@@ -39,6 +27,23 @@ class SentFeatures:
     def is_sent(self) -> np.ndarray | bool:
         return self.rows is not None and self.place >= 0
 
+    def take(self, queries: np.ndarray) -> Self:
+        return self if self.rows is None else replace(self, place=self.place[queries])
+
+
+@dataclass(frozen=True)
+class RevisedEvents:
+    """Histories that stand in for the stored ones, as when dated events have joined them."""
+
+    rows: np.ndarray
+    """bool[queries]: those that have one."""
+    histories: Histories
+    is_recent: np.ndarray
+    """bool[queries]: whether its last event belongs to a visit that is still going on."""
+
+    def take(self, rows: np.ndarray) -> Self:
+        return type(self)(self.rows[rows], self.histories.take(rows), self.is_recent[rows])
+
 
 @dataclass(frozen=True)
 class UserStates:
@@ -48,119 +53,45 @@ class UserStates:
     """Rows of the store, with -1 for an unknown user."""
     dislikes: ItemSets
     fresh: Histories | None = None
+    """Events that are happening now. Their times are not read."""
     features: SentFeatures = field(default_factory=SentFeatures)
     """They replace the stored ones."""
     context: SentFeatures = field(default_factory=SentFeatures)
-
-
-class StateReader:
-    """Turns requests into `UserStates`."""
-
-    def __init__(
-        self, schema: Schema, users: UserStore, item_ids: pd.Index, model: RuntimeModel
-    ) -> None:
-        self._schema, self._users, self._item_ids, self._model = schema, users, item_ids, model
-
-    def of_queries(self, queries: Sequence[Query]) -> UserStates:
-        schema, taken, disliked = self._schema, None, None
-        codes = requested_codes(self._users.ids, [query.user for query in queries])
-        if any(histories := [query.history for query in queries]):
-            fresh = FreshEvents.read(histories, schema, self._item_ids)
-            taken, disliked = fresh.taken, fresh.disliked
-        features = [checked_values(q.features, schema.user_features, "features") for q in queries]
-        context = [checked_values(query.context, schema.context, "context") for query in queries]
-        return UserStates(
-            codes,
-            self._dislikes(codes, taken, disliked),
-            taken,
-            self._encode_rows("user", features),
-            self._encode_rows("context", context),
-        )
-
-    def of_frames(
-        self,
-        users: Sequence[str | int],
-        features: pd.DataFrame | None,
-        context: pd.DataFrame | None,
-        fresh: Histories | None,
-    ) -> UserStates:
-        """Here `features` count only for unknown users."""
-        schema, codes = self._schema, requested_codes(self._users.ids, users)
-        return UserStates(
-            codes,
-            self._dislikes(codes, fresh),
-            fresh,
-            self._encode_frame("user", features, schema.user_features, codes < 0),
-            self._encode_frame("context", context, schema.context, True),
-        )
-
-    def warm_up(self) -> None:
-        if self._schema.user_features or self._schema.context:
-            for encoder in self._row_encoders.values():
-                encoder.encode({})
-
-    def _dislikes(
-        self, codes: np.ndarray, taken: Histories | None, disliked: Histories | None = None
-    ) -> ItemSets:
-        """The stored ones whose item is not among the fresh events, and the fresh ones."""
-        if not self._schema.dislike:
-            return ItemSets.empty(len(codes))
-        pairs = self._users.dislikes.take(codes).pairs
-        if taken is not None and len(pairs):
-            pairs = np.setdiff1d(pairs, taken.pairs)
-        if disliked is not None:
-            pairs = np.union1d(pairs, disliked.pairs)
-        return ItemSets.of_pairs(pairs, len(codes))
-
-    def _encode_rows(self, table: str, rows: Sequence[Mapping[str, Any]]) -> SentFeatures:
-        if not any(rows):
-            return SentFeatures()
-        encoded = [self._row_encoders[table].encode(row) for row in rows if row]
-        return SentFeatures.of(FeatureRows.concat(encoded), np.array([bool(row) for row in rows]))
-
-    def _encode_frame(
-        self,
-        table: str,
-        frame: pd.DataFrame | None,
-        columns: Mapping[str, str],
-        counts: np.ndarray | bool,
-    ) -> SentFeatures:
-        if frame is None or not (is_sent := has_values(frame, columns) & counts).any():
-            return SentFeatures()
-        typed = typed_table(frame[is_sent].reset_index(drop=True), columns)
-        return SentFeatures.of(self._model.features.encoders[table].transform(typed), is_sent)
+    revised: RevisedEvents | None = None
 
     @cached_property
-    def _row_encoders(self) -> dict[str, RowEncoder]:
-        from towerline.features.table_encoder import RowEncoder
+    def in_visit(self) -> np.ndarray:
+        """bool[queries]: those that ask for the next event, and not for the next visit."""
+        found = np.zeros(len(self.codes), bool) if self.fresh is None else self.fresh.lengths > 0
+        return found | self.revised.is_recent if self.revised else found
 
-        encoders = self._model.features.encoders
-        return {table: RowEncoder(encoders[table]) for table in ("user", "context")}
+    def past(self, users: UserStore, rows: np.ndarray, last: int | None = None) -> Histories:
+        """These rows' events but the fresh ones, or the `last` of them."""
+        if self.revised is None:
+            return users.histories.take(self.codes[rows], last)
+        stored = users.histories.take(np.where(self.revised.rows[rows], -1, self.codes[rows]), last)
+        return stored.followed_by(self.revised.histories.take(rows, last))
+
+    def take(self, rows: np.ndarray) -> Self:
+        return type(self)(
+            self.codes[rows],
+            self.dislikes.take(rows),
+            None if self.fresh is None else self.fresh.take(rows),
+            self.features.take(rows),
+            self.context.take(rows),
+            self.revised and self.revised.take(rows),
+        )
+
+    def without(self, items: np.ndarray, users: UserStore) -> Self:
+        """Each row as if its user had never had that row's item."""
+        past, fresh = self.past(users, np.arange(len(items))), self.fresh
+        rest = past.where(past.items != items[past.rows])
+        changed = (past.lengths > 0) & ((rest.lengths > 0) | (self.codes >= 0))
+        is_recent = self.revised.is_recent if self.revised else np.zeros(len(items), bool)
+        return replace(
+            self,
+            fresh=None if fresh is None else fresh.where(fresh.items != items[fresh.rows]),
+            revised=RevisedEvents(changed, rest, is_recent),
+        )
 
 
-def has_values(frame: pd.DataFrame, columns: Mapping[str, str]) -> np.ndarray:
-    """bool[rows]: whether any of `columns` is filled."""
-    found = np.zeros(len(frame), bool)
-    for name in columns.keys() & set(frame.columns):
-        present = frame[name].notna()
-        if name in columns_of(columns, CATEGORIES):
-            present &= frame[name].map(len, na_action="ignore").astype(float) > 0
-        found |= present.to_numpy(bool)
-    return found
-
-
-def checked_values(
-    values: Mapping[str, Any], columns: Mapping[str, str], part: str
-) -> Mapping[str, Any]:
-    """The filled values of a query's `part`, which is `features` or `context`."""
-    if not values:
-        return values
-    for name in values.keys() - columns.keys():
-        section = "user" if part == "features" else part
-        raise TowerlineError(f"{part}: no {section} column '{name}'; {hint(name, columns)}")
-    numbers = columns_of(columns, NUMBER)
-    return {
-        name: as_number(value, f"{part}.{name}") if name in numbers else value
-        for name, value in values.items()
-        if value not in (None, "", [])
-    }

@@ -78,7 +78,7 @@ class _ConditionCompiler:
     def __init__(self, db: Database, source: Source, schema: Schema, notes: list[str]) -> None:
         self._db, self._source, self._notes = db, source, notes
         self.keys = condition_columns(schema)
-        features = schema.user_features | schema.item_features | schema.context
+        features = schema.user_features | schema.item_columns | schema.context
         self._lists = set(map(spelling, columns_of(features, CATEGORIES)))
         self._tables = 0
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from towerline.config import Settings
+from towerline.config.lists import rules_of
 from towerline.data.columns import column_types, typed_table
 from towerline.data.etl.database import open_database
 from towerline.data.etl.entity_tables import read_entity_table
@@ -40,12 +41,14 @@ def ingest(
 
     Without `into`, the log is kept in a temporary folder for as long as it is in use.
     """
-    method_for(schema.clock, settings.split)  # Refuses a wrong setting before anything is read.
+    # Wrong settings are refused before anything is read.
+    method_for(schema.clock, settings.split)
+    settings.check_columns(schema.rule_columns)
     folder = _TemporaryFolder() if into is None else Path(into)
     sources = (
         Source(events, "events", schema.files.events),
         None if users is None else Source(users, "users", schema.files.users, schema.user),
-        None if items is None else Source(items, "items", schema.files.items, schema.item),
+        None if items is None else _item_source(schema, items),
     )
     with loaded_inputs(schema, settings.data, *sources) as (db, inputs):
         write_log(db, Path(folder), schema, inputs, settings)
@@ -55,19 +58,21 @@ def ingest(
 
 
 def read_items(schema: Schema, items: Input) -> pd.DataFrame:
-    """An item table in the form of `EventLog.items()`. Features that it lacks are empty."""
-    source = Source(items, "items", schema.files.items, schema.item)
+    """An item table in the form of `EventLog.items()`, with those columns that it has."""
+    source, columns = _item_source(schema, items), schema.item_columns
     notes: list[str] = []
     with open_database(_DEFAULTS.data.memory_mb) as db:
-        table = read_entity_table(
-            db, source, schema.item_id, column_types(schema.item_features), notes
-        )
+        table = read_entity_table(db, source, schema.item_id, column_types(columns), notes)
     for note in notes:
-        logger.info(note)
+        logger.warning(note)
     frame = table.sort_by([(schema.item_id, "ascending")]).to_pandas()
-    typed = typed_table(frame, schema.item_features)
+    typed = typed_table(frame, {name: columns[name] for name in columns if name in frame})
     typed.insert(0, ITEM, frame[schema.item_id])
     return typed
+
+
+def _item_source(schema: Schema, items: Input) -> Source:
+    return Source(items, "items", schema.files.items, {**schema.item, **schema.attributes})
 
 
 class _TemporaryFolder:
@@ -92,6 +97,6 @@ def _report(log: EventLog, settings: Settings) -> None:
         logger.info(note)
     sizes = "{:,} training, {:,} validation and {:,} test events".format(*log.split.sizes)
     logger.info(f"split ({log.split.method}): {sizes}")
-    if settings.seen is None:
+    if settings.seen is None and rules_of(settings.lists, None).seen is None:
         repeats = log.before_test().profile.deciding_repeats
         logger.info(f"seen items: {log.seen}, as {repeats:.0%} of the events are repeats")

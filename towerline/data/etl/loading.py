@@ -65,7 +65,7 @@ def load_inputs(
     notes: list[str] = []
     sides = {
         USER: Entities("user", schema.user_id, column_types(schema.user_features)),
-        ITEM: Entities("item", schema.item_id, column_types(schema.item_features)),
+        ITEM: Entities("item", schema.item_id, column_types(schema.item_columns)),
     }
     context = {f"context_{n}": pair for n, pair in enumerate(column_types(schema.context).items())}
     features, required = {**context}, _required_columns(schema)

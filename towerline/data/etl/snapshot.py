@@ -40,7 +40,10 @@ class SnapshotWriter:
         self.sizes = np.zeros(TEST + 1, np.int64)
         self.renumbered: dict[str, np.ndarray] = {}
         self.columns: dict[str, ColumnProfile] = {}
-        self.checksums: list[object] = [schema.without_metadata().model_dump_json()]
+        self.checksums: list[object] = [
+            schema.without_metadata().model_dump_json(exclude={"attributes"}),
+            *schema.attributes.items(),
+        ]
         users, timed = len(inputs.sides[USER].ids), bool(schema.timestamp)
         self.repeats = RepeatCounter(users, db.count(self.rows), timed)
         self.dislikes = self.outside_catalogue = 0

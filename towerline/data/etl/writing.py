@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from towerline.config import Settings
+from towerline.config.lists import rules_of
 from towerline.data.etl.coverage import check_coverage
 from towerline.data.etl.database import Database
 from towerline.data.etl.dislikes import RETURNED, resolve_dislikes
@@ -115,9 +116,8 @@ def _write_manifests(
     whole = profiles[-1]
     whole.rows, whole.dropped = inputs.rows, inputs.dropped
     whole.notes = [*inputs.notes, *_notes_on(whole, inputs)]
-    seen = settings.seen or (
-        "allow" if profiles[0].deciding_repeats >= _REPEAT_SHARE else "exclude"
-    )
+    by_repeats = "allow" if profiles[0].deciding_repeats >= _REPEAT_SHARE else "exclude"
+    seen = rules_of(settings.lists, None).seen or settings.seen or by_repeats
     for snapshot, profile in zip(snapshots, profiles, strict=True):
         sized = split.model_copy(update={"sizes": snapshot.sizes.tolist()})
         manifest = LogManifest(columns=schema, profile=profile, split=sized, seen=seen)

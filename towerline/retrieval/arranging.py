@@ -1,0 +1,133 @@
+"""Fills a list place by place: pins first, then the best items that the caps leave room for.
+
+Reserved places are the second, the fourth and so on, unless enough such items came before. No
+choice depends on the list's length, so its pages join up.
+"""
+
+from collections import Counter, defaultdict, deque
+from itertools import zip_longest
+
+import numpy as np
+
+from towerline.index.keys import ITEM_BITS, NOTHING
+from towerline.retrieval.eligibility import Eligibility
+from towerline.retrieval.queries import Reason
+from towerline.retrieval.rules import Rules
+from towerline.retrieval.scorer import Scorer
+from towerline.retrieval.streams import FIRST_PIECE, Stream, as_lists, boosted_top
+
+_RESERVED_EVERY = 2
+# Bounds the memory of the streams, which hold Python integers.
+_PLACES_PER_BLOCK = 200_000
+
+
+def arranged(
+    scorer: Scorer, eligible: Eligibility, rules: Rules, k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Keys [queries, k] in the list's order, and the `Reason` of each place that a rule filled."""
+    keys, reasons = np.full((len(scorer), k), NOTHING), np.zeros((len(scorer), k), np.int8)
+    step = _PLACES_PER_BLOCK // max(k, FIRST_PIECE) + 1
+    for start in range(0, len(scorer), step):
+        block, block_eligible = scorer, eligible
+        if len(scorer) > step:
+            rows = np.arange(start, min(start + step, len(scorer)))
+            block, block_eligible = scorer.take(rows), eligible.take(rows)
+        for row, filled in enumerate(_Arranger(block, block_eligible, rules).lists(k), start):
+            keys[row, : len(filled.keys)] = list(filled.keys.values())
+            for place, reason in filled.placed.items():
+                reasons[row, place] = reason
+    return keys, reasons
+
+
+class _List:
+    """One list as it fills."""
+
+    def __init__(self, rules: Rules) -> None:
+        self.keys: dict[int, int] = {}
+        """By item, in the list's order."""
+        self.placed: dict[int, Reason] = {}
+        self.full_groups: set[int] = set()
+        self.reserved = [0] * len(rules.reserves)
+        self._reserves, self._counts = rules.reserves, Counter[int]()
+        # A memoryview reads single entries several times as fast as an array.
+        self._caps = rules.caps and [array.data for array in vars(rules.caps).values()]
+
+    def add(self, key: int, reason: Reason | None) -> bool:
+        """Append the item, unless it is there already or would break a cap."""
+        if (item := key & ITEM_BITS) in self.keys:
+            return False
+        if self._caps:
+            offsets, groups, limits = self._caps
+            own = groups[offsets[item] : offsets[item + 1]].tolist()
+            if not self.full_groups.isdisjoint(own):
+                return False
+            for group in own:
+                self._counts[group] = count = self._counts.get(group, 0) + 1
+                if count == limits[group]:
+                    self.full_groups.add(group)
+        for number, (mask, _) in enumerate(self._reserves):
+            self.reserved[number] += mask.item(item)
+        if reason:
+            self.placed[len(self.keys)] = reason
+        self.keys[item] = key
+        return True
+
+
+class _Arranger:
+    def __init__(self, scorer: Scorer, eligible: Eligibility, rules: Rules) -> None:
+        self._rules, self._count = rules, len(scorer)
+        # One stream for each reserve, and last the one of all items.
+        eligibles = [*(eligible.within(mask) for mask, _ in rules.reserves), eligible]
+        self._streams = [Stream(scorer, each, rules.boosts) for each in eligibles]
+        claims = [[(n, nth) for nth in range(size)] for n, (_, size) in enumerate(rules.reserves)]
+        self._claims = [claim for turn in zip_longest(*claims) for claim in turn if claim]
+        self._pinned = _pinned(scorer, eligible, rules)
+
+    def lists(self, k: int) -> list[_List]:
+        """A list whose stream runs out starts again, once a batch has fetched more for it."""
+        lists, todo, caps = {}, list(range(self._count)), self._rules.caps
+        while todo:
+            waiting: dict[tuple[Stream, int, frozenset[int]], list[int]] = defaultdict(list)
+            for row in todo:
+                lists[row] = filled = _List(self._rules)
+                if stream := self._fill(filled, row, k):
+                    # Leaving out the full groups saves scanning them, but splits the batch.
+                    piece = stream.next_piece[row]
+                    full = frozenset(filled.full_groups if piece > FIRST_PIECE else ())
+                    waiting[stream, piece, full].append(row)
+            for (stream, _, full), rows in waiting.items():
+                stream.extend(rows, caps.outside(full) if caps and full else None)
+            todo = [row for rows in waiting.values() for row in rows]
+        return list(lists.values())
+
+    def _fill(self, filled: _List, row: int, k: int) -> Stream | None:
+        """Returns the stream that must fetch more before the list can go on, if there is one."""
+        for key in self._pinned[row]:
+            if len(filled.keys) < k:
+                filled.add(key, Reason.PIN)
+        readers = [iter(stream.keys[row]) for stream in self._streams]
+        claims = deque(enumerate(self._claims, start=1))
+        while len(filled.keys) < k:
+            number = -1
+            if claims and claims[0][0] * _RESERVED_EVERY <= len(filled.keys) + 1:
+                _, (number, nth) = claims.popleft()
+                if filled.reserved[number] > nth:
+                    continue
+            for key in readers[number]:
+                if filled.add(key, None if number < 0 else Reason.RESERVE):
+                    break
+            else:
+                if self._streams[number].next_piece[row]:
+                    return self._streams[number]
+                if number < 0:
+                    break
+        return None
+
+
+def _pinned(scorer: Scorer, eligible: Eligibility, rules: Rules) -> list[list[int]]:
+    """For each query, the keys of the pinned items that qualify, in the pins' order."""
+    if rules.pins is None:
+        return [[]] * len(scorer)
+    order, among = rules.pins.order, eligible.within(rules.pins.mask)
+    found = as_lists(boosted_top(scorer, len(order), among, rules.boosts))
+    return [sorted(keys, key=lambda key: order[key & ITEM_BITS]) for keys in found]
