@@ -27,7 +27,9 @@ from benchmarks.task import Task
 from towerline import FeatureExtractor, Recommender, Retriever, Settings, ingest
 from towerline.features import Queries
 from towerline.questions import NEXT_VISIT
-from towerline.retrieval.bulk import write_lists
+from towerline.retrieval import Options
+from towerline.retrieval.bulk import user_lists
+from towerline.retrieval.list_files import write_blocks
 
 LENGTHS = (10, 100)
 
@@ -47,7 +49,8 @@ def towerline(task: Task, scratch: Path, train_seconds: float) -> dict[str, list
     print(f"{task.name}: {terms.checks[NEXT_VISIT].finding}")
 
     def write(folder: str, k: int) -> None:
-        write_lists(Retriever.load(scratch / folder), scratch / "lists.parquet", k)
+        model = Retriever.load(scratch / folder)
+        write_blocks(user_lists(model, model.user_ids, k, Options()), scratch / "lists.parquet")
 
     users = np.arange(len(extractor.user_ids_), dtype=np.int32)
     queries = Queries(users, extractor.user_features_, extractor.transform(log))

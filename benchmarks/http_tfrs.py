@@ -36,7 +36,13 @@ class BruteForce:
             tf.TensorSpec([None], tf.string)
         )
 
-    def answer(self, queries: Sequence[Query], *_: Any) -> list[Recommendations]:
+        self.answerer = self.rule_book = self
+
+    def is_compiled(self, _: Any) -> bool:
+        """Its requests are batched too."""
+        return True
+
+    def recommend(self, queries: Sequence[Query], *_: Any) -> list[Recommendations]:
         scores, items = self._call(self._constant([query.user for query in queries]))
         return [
             Recommendations([item.decode() for item in ids], values, True)

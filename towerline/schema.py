@@ -149,7 +149,9 @@ class Schema(StrictModel):
             if name in (USER, ITEM, TIME, WEIGHT, SLICE):
                 raise ValueError(f"the column name '{name}' is reserved")
         for name in self.attributes.keys() & self.item.keys():
-            raise ValueError(f"attributes: '{name}' is in 'item' too, where rules can already use it")
+            raise ValueError(
+                f"attributes: '{name}' is in 'item' too, where rules can already use it"
+            )
         if self.item_id in (*self.user_features, *self.context):
             raise ValueError(f"'{self.item_id}' is what the model predicts, so it is no input")
         return self

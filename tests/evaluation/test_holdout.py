@@ -36,7 +36,9 @@ def log():
 
 def holdout_of(log, exclude_seen, max_users, seed, question=NEXT_VISIT):
     past = Histories.from_log(log, log.user_ids, log.item_ids, PAST)
-    return Holdout.of(log, past, exclude_seen, max_users, seed)[question]
+    return Holdout.of(log, past, max_users, seed)[question].scorable(
+        exclude_seen, log.in_catalogue()
+    )
 
 
 def wanted(holdout):

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.retrieval.chain import trained_chain
 from tests.retrieval.shop import trained_shop
 
 
@@ -11,3 +12,8 @@ def shop(tmp_path_factory):
 @pytest.fixture(scope="session")
 def retriever(shop):
     return shop.retriever
+
+
+@pytest.fixture(scope="module", params=["exclude", "allow"])
+def chain(request):
+    return trained_chain(request.param)

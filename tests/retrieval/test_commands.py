@@ -1,4 +1,3 @@
-import dataclasses
 import io
 import json
 
@@ -12,7 +11,7 @@ from tests.retrieval.shop import item_table
 from towerline import Retriever, TowerlineError
 from towerline.cli import app
 from towerline.registry import Registry
-from towerline.retrieval import Query, bulk
+from towerline.retrieval import Options, Query, bulk
 
 
 @pytest.fixture
@@ -59,13 +58,13 @@ def test_each_of_several_users_is_answered_and_root_stands_for_model(root, retri
 )
 def test_recommend_prints_the_list_that_python_gives(root, retriever, words, query, options):
     wanted = retriever.recommend(query, **options)
-    assert listed(root, "recommend", *words) == dataclasses.asdict(wanted)
+    assert listed(root, "recommend", *words) == wanted.as_dict()
 
 
 def test_similar_prints_the_list_that_python_gives(root, retriever):
     wanted = retriever.similar("007", 4, where="tags=sale")
     words = ["similar", "--item", "007", "-k", 4, "--where", "tags=sale"]
-    assert listed(root, *words) == dataclasses.asdict(wanted)
+    assert listed(root, *words) == wanted.as_dict()
 
 
 def test_the_table_names_items_and_owns_up_to_a_fallback(root):
@@ -77,7 +76,7 @@ def test_the_table_names_items_and_owns_up_to_a_fallback(root):
 
 def test_all_users_go_to_a_file_or_to_stdout(root, retriever, tmp_path):
     users = retriever.user_ids
-    wanted = bulk.as_rows(users, retriever.recommend(users, 5))
+    wanted = bulk.as_rows(retriever, "user_id", users, retriever.recommend(users, 5), Options())
     towerline(root, "recommend", "--all-users", "-k", 5, "--output", tmp_path / "all.parquet")
     assert pq.read_table(tmp_path / "all.parquet").equals(wanted)
     printed = towerline(root, "recommend", "--all-users", "-k", 5).stdout
@@ -94,7 +93,10 @@ def test_id_files_are_read_as_people_save_them(root, tmp_path):
     (deny := tmp_path / "deny.txt").write_text("i21\ngone")
     items = listed(root, "recommend", "--user", "nobody", "--allow", allow, "--deny", deny)["items"]
     assert set(items) == {"007", 'a,"b"', "i20", "naïve 鞋"}
-    deny.write_text("item,reason\ni21,sold out\n")
+    deny.write_text("Sold out today\n\nreason;ITEM\nrecalled;i21\nlost;i20\n")
+    items = listed(root, "recommend", "--user", "nobody", "--allow", allow, "--deny", deny)["items"]
+    assert set(items) == {"007", 'a,"b"', "naïve 鞋"}
+    deny.write_text("sku,reason\ni21,sold out\n")
     with pytest.raises(TowerlineError, match=r"deny\.txt: holds no item of this model"):
         towerline(root, "recommend", "--user", "u20", "--deny", deny)
 

@@ -6,8 +6,9 @@ import pytest
 
 from tests import planted
 from towerline import Retriever, TowerlineError
-from towerline.retrieval import Event, Query, bulk
+from towerline.retrieval import Event, Options, Query, bulk
 from towerline.retrieval.export import export_model
+from towerline.retrieval.list_files import write_blocks
 
 SCHEMA = planted.schema(
     item={"colour": "category"},
@@ -81,7 +82,7 @@ def test_withdrawn_items_are_learnt_from_and_never_listed(model, tmp_path):
     assert listed(model, "2", where="colour!=blue") == CATALOGUE
     assert {*model.similar("0", 100).items} == {*model.similar("absent", 100).items} == CATALOGUE
 
-    bulk.write_lists(model, tmp_path / "lists.parquet", 100)
+    write_blocks(bulk.user_lists(model, model.user_ids, 100, Options()), tmp_path / "lists.parquet")
     lists = pd.read_parquet(tmp_path / "lists.parquet")
     assert set(lists["item_id"]) == CATALOGUE
     assert not len(lists.query("user_id in ('0', 'grump') and item_id == '10'"))

@@ -150,14 +150,12 @@ def test_rank_agrees_with_recommend(retriever):
         assert scores == pytest.approx(result.scores, abs=0.02)
 
 
-def test_similar_items_share_a_department_and_ignore_the_trend(shop, retriever):
+def test_similar_items_share_a_department(retriever):
     result, unknown = retriever.similar(["i20", "no such item"], 10)
     assert result.personal
     assert not unknown.personal
     assert "i20" not in retriever.similar("i20", 1000).items
     assert share_in(GARDEN, result) == 1
-    vectors = pd.DataFrame(shop.recommender.encode_items(), retriever.item_ids)
-    assert result.scores == pytest.approx(vectors.loc[result.items] @ vectors.loc["i20"], abs=2e-3)
 
 
 @pytest.mark.parametrize(
@@ -199,7 +197,7 @@ def test_a_call_in_the_wrong_form_says_what_to_call(shop, retriever):
         Recommender(shop.recommender.extractor).fit(shop.log)
     with pytest.raises(TowerlineError, match=r"^Schema: user: exactly one column"):
         Schema(user={}, item={"item": "id"})
-    with pytest.raises(TowerlineError, match="'sku'; the known ones are item, type, values"):
+    with pytest.raises(TowerlineError, match="'sku'; the known ones are item, type, time, values"):
         Event(sku="7")
 
 

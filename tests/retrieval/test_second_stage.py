@@ -1,14 +1,11 @@
-"""A shop whose users go from each item to its successor, which barely trained towers miss."""
-
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from towerline import FeatureExtractor, Recommender, Retriever, Schema, Settings, ingest
+from tests.retrieval.chain import COUNT, ITEMS, START, WITHDRAWN, built, event_table
+from towerline import Retriever, Settings
 from towerline.data import VALIDATION
 from towerline.evaluation import evaluate
 from towerline.evaluation.refresh_checks import fault_of_lists
@@ -19,43 +16,6 @@ from towerline.retrieval import Query, heads
 from towerline.runs.record import RunRecord
 from towerline.runs.report.html import html_report
 from towerline.runs.report.markdown import markdown_summary
-
-COUNT, USERS, START = 600, 900, 1_700_000_000
-SCHEMA = Schema(
-    user={"user": "id"},
-    item={"item": "id", "kind": "category"},
-    timestamp="at",
-    dislike=["stars<2"],
-)
-ITEMS = pd.DataFrame({"item": [f"i{n}" for n in range(COUNT)], "kind": np.arange(COUNT) % 40})
-WITHDRAWN = set(ITEMS["item"][::50])
-
-
-def event_table():
-    rng, steps = np.random.default_rng(0), np.arange(20)
-    items = (rng.integers(COUNT, size=(USERS, 1)) + steps) % COUNT
-    items[::3, 17] = items[::3, 2]
-    times = START + np.sort(rng.integers(50 * 86_400, size=items.shape))
-    users = np.repeat([f"u{n}" for n in range(USERS)], len(steps))
-    events = pd.DataFrame({"user": users, "item": ITEMS["item"].to_numpy()[items.ravel()]})
-    disliked = {"user": "u0", "item": f"i{(items[0, -1] + 1) % COUNT}", "at": START, "stars": 1}
-    return pd.concat([events.assign(at=times.ravel(), stars=5), pd.DataFrame([disliked])])
-
-
-def built(events, seen):
-    chosen = Settings(
-        seen=seen, model={"embedding_dim": 8}, training={"epochs": 1, "learning_rate": 1e-4}
-    )
-    log = ingest(SCHEMA, events, items=ITEMS[~ITEMS["item"].isin(WITHDRAWN)], settings=chosen)
-    past = log.before_test()
-    model = Recommender(FeatureExtractor(SCHEMA).fit(past), chosen).train(past).to_runtime()
-    retriever = Retriever.build(model, past, chosen)
-    return SimpleNamespace(log=log, past=past, model=model, settings=chosen, retriever=retriever)
-
-
-@pytest.fixture(scope="module", params=["exclude", "allow"])
-def chain(request):
-    return built(event_table(), request.param)
 
 
 def varied():
@@ -96,7 +56,7 @@ def test_a_fresh_event_brings_its_successor(chain):
     seen=st.sampled_from(["exclude", "allow"]),
 )
 def test_every_list_is_cut_from_one_ranking(chain, k, kinds, seen):
-    retriever, kind_of = chain.retriever, dict(ITEMS.itertuples(index=False))
+    retriever, kind_of = chain.retriever, dict(zip(ITEMS["item"], ITEMS["kind"], strict=True))
     rankings = retriever.recommend(varied(), COUNT, seen=seen)
     lists = retriever.recommend(varied(), k, seen=seen, where=f"kind={'|'.join(map(str, kinds))}")
     for whole, found in zip(rankings, lists, strict=True):
@@ -178,9 +138,8 @@ def test_strong_trees_do_not_make_a_sound_refresh_look_broken(chain):
 def test_a_new_item_is_a_candidate_and_counts_in_a_history(chain):
     grown = chain.retriever.with_items(pd.DataFrame({"item": ["new"], "kind": [7]}))
     assert grown.recommend("u1", allow=["new"]).items == ["new"]
-    alike = grown.proposals(
-        ["nobody"], fresh=grown.histories.from_lists([grown.item_codes(["new"])])
-    )
+    answerer = grown.answerer
+    alike = answerer.funnel.proposals(answerer.states.of_queries([Query(history=["new"])]))
     assert {int(item[1:]) % 40 for item in grown.item_ids[alike["lookalikes"].items]} == {7}
     assert grown.recommend("u1", 3).items == chain.retriever.recommend("u1", 3).items
 

@@ -1,5 +1,4 @@
 import asyncio
-import dataclasses
 import json
 import os
 import signal
@@ -25,8 +24,10 @@ from towerline import Retriever, TowerlineError
 from towerline.cli import app
 from towerline.registry import Registry
 from towerline.retrieval import Query
+from towerline.retrieval.answering import Answerer
 from towerline.serving import Server
 from towerline.serving.batching import Batcher
+from towerline.serving.messages import Parameters
 from towerline.storage.locations import open_storage
 
 
@@ -52,7 +53,7 @@ def client(shop, tmp_path_factory):
 def test_overload_is_refused_and_batches_stop_when_their_callers_hang_up(
     shop, tmp_path, monkeypatch
 ):
-    answer, proceed, answered = Retriever.answer, threading.Event(), []
+    answer, proceed, answered = Answerer.recommend, threading.Event(), []
 
     def held_up(retriever, queries, *rest):
         if len(queries) > 1:
@@ -63,7 +64,7 @@ def test_overload_is_refused_and_batches_stop_when_their_callers_hang_up(
     body = json.dumps({"instances": ["u20"] * 1_000})
     head = f"POST /predict HTTP/1.1\r\nHost: here\r\nContent-Length: {len(body)}\r\n\r\n"
     with serving(shop.publish(tmp_path / "root", "v1")) as client:
-        monkeypatch.setattr(Retriever, "answer", held_up)
+        monkeypatch.setattr(Answerer, "recommend", held_up)
         address = client.base_url.host, client.base_url.port
         callers = [socket.create_connection(address) for _ in range(45)]
         for caller in callers:
@@ -78,7 +79,7 @@ def test_overload_is_refused_and_batches_stop_when_their_callers_hang_up(
         wait_until(lambda: metric(client, "towerline_request_seconds_count", status="499") == 5)
         assert sum(answered) <= 500
         lists = client.post("/predict", json={"instances": USERS}).json()["predictions"]
-        assert lists == [dataclasses.asdict(one) for one in shop.retriever.recommend(USERS)]
+        assert lists == [one.as_dict() for one in shop.retriever.recommend(USERS)]
 
 
 @pytest.mark.parametrize(
@@ -93,7 +94,7 @@ def test_overload_is_refused_and_batches_stop_when_their_callers_hang_up(
     ],
 )
 def test_every_route_gives_the_list_that_python_gives(client, retriever, query, options):
-    wanted = dataclasses.asdict(retriever.recommend(Query(**query), **options))
+    wanted = retriever.recommend(Query(**query), **options).as_dict()
     response = client.post("/recommend", json=query | options)
     assert response.json() == wanted
     assert response.headers["x-model-version"] == "v1"
@@ -105,7 +106,7 @@ def test_every_route_gives_the_list_that_python_gives(client, retriever, query, 
 def test_queries_that_arrive_together_share_a_call_and_keep_their_own_answers(
     retriever, monkeypatch
 ):
-    sizes, answer = [], Retriever.answer
+    sizes, answer = [], Answerer.recommend
     queries = [Query(user=user, history=[f"i{20 + n}"]) for n, user in enumerate(USERS[:6])]
     wanted = [*retriever.recommend(queries[:4], 3), *retriever.recommend(queries[4:], 5)]
 
@@ -115,10 +116,10 @@ def test_queries_that_arrive_together_share_a_call_and_keep_their_own_answers(
 
     async def ask_at_once(asked):
         batcher = Batcher()
-        calls = (batcher.answer(retriever, query, k, None) for query, k in asked)
+        calls = (batcher.answer(retriever, query, Parameters(k=k)) for query, k in asked)
         return await asyncio.gather(*calls, return_exceptions=True)
 
-    monkeypatch.setattr(Retriever, "answer", counted)
+    monkeypatch.setattr(Answerer, "recommend", counted)
     asked = list(zip(queries, [3, 3, 3, 3, 5, 5], strict=True))
     assert asyncio.run(ask_at_once(asked)) == wanted
     assert sizes == [4, 2]
@@ -130,8 +131,8 @@ def test_queries_that_arrive_together_share_a_call_and_keep_their_own_answers(
 def test_a_batch_may_mix_ids_queries_and_items(client, retriever):
     body = {"instances": [*USERS, {"item": "i20"}, {"user": "glutton"}]}
     *users, similar, glutton = client.post("/predict", json=body).json()["predictions"]
-    assert users == [dataclasses.asdict(one) for one in retriever.recommend(USERS)]
-    assert similar == dataclasses.asdict(retriever.similar("i20"))
+    assert users == [one.as_dict() for one in retriever.recommend(USERS)]
+    assert similar == retriever.similar("i20").as_dict()
     assert similar == client.post("/similar", json={"item": "i20"}).json()
     assert sorted(glutton["items"]) == GLUTTON_LACKS
 
@@ -268,7 +269,7 @@ def test_the_copy_of_a_version_that_vertex_makes_is_served(shop, tmp_path):
         with serving(f"{bucket}/artifacts") as client:
             response = client.post("/recommend", json={"user": "u20"})
     assert response.headers["x-model-version"] == "v1"
-    assert response.json() == dataclasses.asdict(shop.retriever.recommend("u20"))
+    assert response.json() == shop.retriever.recommend("u20").as_dict()
 
 
 def test_the_age_of_the_data_counts_from_the_newest_event_or_else_from_the_run(
@@ -348,7 +349,7 @@ def test_the_command_runs_as_a_vertex_container_with_a_token(shop, retriever, tm
                     assert client.get("/metrics", headers=header).status_code == 401
                 header = {"Authorization": "Bearer open sesame"}
                 [result] = client.post(route, json=body, headers=header).json()["predictions"]
-                assert result == dataclasses.asdict(retriever.recommend("u20", 3))
+                assert result == retriever.recommend("u20", 3).as_dict()
             server.terminate()
             assert server.wait(60) in (0, -signal.SIGTERM)
             assert "sesame" not in server.stderr.read()

@@ -1,6 +1,5 @@
 """`towerline serve --workers`, as real processes."""
 
-import dataclasses
 import os
 import signal
 import socket
@@ -66,7 +65,7 @@ def mapped_files(pid, folder):
 
 def test_workers_share_one_download_follow_the_pointer_and_are_replaced(shop, tmp_path):
     temporary = tmp_path / "temporary"
-    wanted = dataclasses.asdict(shop.retriever.recommend("u20"))
+    wanted = shop.retriever.recommend("u20").as_dict()
 
     def downloads():
         return [path.name for path in temporary.glob("*/versions/*")]

@@ -11,10 +11,10 @@ from towerline.cli.compile import compile_pipeline
 from towerline.cli.eject import eject
 from towerline.cli.init import init
 from towerline.cli.options import err
-from towerline.cli.recommend import recommend
+from towerline.cli.recommend import recommend, rerank
+from towerline.cli.related import similar, together
 from towerline.cli.run import run
 from towerline.cli.serve import serve
-from towerline.cli.similar import similar
 from towerline.cli.submit import submit
 from towerline.errors import TowerlineError
 from towerline.process import reduce_garbage_collection
@@ -24,6 +24,8 @@ app.command()(init)
 app.command()(run)
 app.command()(recommend)
 app.command()(similar)
+app.command()(together)
+app.command()(rerank)
 app.command()(serve)
 app.command("compile")(compile_pipeline)
 app.command()(submit)

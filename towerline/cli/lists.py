@@ -1,91 +1,163 @@
-"""What `recommend` and `similar` share: their options, and how a list is shown."""
+"""The options that the four questions share, and how their lists are put out."""
 
-import dataclasses
+import functools
+import inspect
 import json
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from rich import box
-from rich.table import Table
 from typer import Option
 
-from towerline.cli.options import err, out
+from towerline.cli.ids import read_ids
+from towerline.cli.options import DEFAULT_ROOT, AsJson, ListsFile, Model, err, out, read_lists
+from towerline.cli.showing import show
 from towerline.errors import TowerlineError
 
 if TYPE_CHECKING:
-    from towerline.retrieval import Recommendations, Retriever
+    import pyarrow as pa
+
+    from towerline.retrieval import Options, Recommendations, Retriever
 
 K = Annotated[int, Option("-k", min=1, help="The length of a list.")]
-Where = Annotated[
-    list[str] | None,
-    Option(
-        "--where",
-        metavar="CONDITION",
-        help="On an item column, such as 'category=shoes|boots' or 'price<=20'. Repeatable.",
-    ),
-]
-Allow = Annotated[Path | None, Option("--allow", help="Only these items: a file, one id a line.")]
-Deny = Annotated[Path | None, Option("--deny", help="Not these items: a file, one id a line.")]
-
-_SHOWN_COLUMNS = 2
+Repeated = list[str] | None
 
 
-def open_model(location: str) -> Retriever:
-    from towerline.retrieval import Retriever
-
-    return Retriever.load(location)
+def _rule(*names: str, metavar: str | None = None, help: str) -> Any:
+    return Option(*names, metavar=metavar, help=help, rich_help_panel="Rules")
 
 
-def filter_values(
-    retriever: Retriever, where: list[str] | None, allow: Path | None, deny: Path | None
-) -> dict[str, Any]:
-    files = {"allow": allow, "deny": deny}
-    ids = {name: _read_ids(file, retriever) for name, file in files.items() if file}
-    return {"where": where or [], **ids}
+@dataclass
+class ListFlags:
+    model: Model = DEFAULT_ROOT
+    name: Annotated[str | None, _rule("--list", metavar="NAME", help="A named list.")] = None
+    config: ListsFile = None
+    seen: Annotated[
+        Literal["exclude", "allow", "only"] | None,
+        _rule(help="Whether a user's own items qualify. By default, as in training."),
+    ] = None
+    where: Annotated[
+        Repeated,
+        _rule(
+            metavar="CONDITION", help="Such as 'category=shoes|boots' or 'price<=20'. Repeatable."
+        ),
+    ] = None
+    allow: Annotated[Path | None, _rule(help="Only these items: a file of ids.")] = None
+    deny: Annotated[Path | None, _rule(help="Not these items: a file of ids.")] = None
+    max_per: Annotated[
+        Repeated, _rule(metavar="COLUMN=N", help="At most N items share a value. Repeatable.")
+    ] = None
+    boost: Annotated[
+        Repeated,
+        _rule(metavar="CONDITION:BY", help="Multiply the odds, as in 'margin>30:1.5'. Repeatable."),
+    ] = None
+    reserve: Annotated[
+        Repeated,
+        _rule(metavar="CONDITION:PLACES", help="Keep places, as in 'new=1:2'. Repeatable."),
+    ] = None
+    pin: Annotated[Repeated, _rule(metavar="ID", help="Put this item first. Repeatable.")] = None
+    offset: Annotated[int, Option(help="Skip this many places, for a later page.")] = 0
+    fields: Annotated[
+        Repeated, Option(metavar="A,B", help="Item columns to give with each item.")
+    ] = None
+    explain: Annotated[bool, Option("--explain", help="Say what put each item there.")] = False
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Write to a .parquet, .jsonl or .csv file.")
+    ] = None
+    as_json: AsJson = False
+
+    def open(self) -> tuple[Retriever, Options]:
+        """What can be refused without the model is refused before that is read."""
+        from towerline.retrieval import Options, Retriever
+
+        values = {
+            "list": self.name,
+            "seen": self.seen,
+            "where": self.where or (),
+            "max_per": dict(split_each(self.max_per, "--max-per", "COLUMN=N", "=")),
+            "boost": _selections(self.boost, "--boost", "by"),
+            "reserve": _selections(self.reserve, "--reserve", "places"),
+            "pin": self.pin or (),
+            "offset": self.offset,
+            "fields": [name.strip() for names in self.fields or () for name in names.split(",")],
+            "explain": self.explain,
+        }
+        options, lists = Options.checked(values, "flags"), read_lists(self.config)
+        retriever = Retriever.load(self.model)
+        if lists is not None:
+            retriever = retriever.with_lists(lists)
+        files = {"allow": self.allow, "deny": self.deny}
+        ids = {name: tuple(read_ids(f, retriever, "item")) for name, f in files.items() if f}
+        return retriever, options.model_copy(update=ids)
+
+    def put_out(
+        self,
+        retriever: Retriever,
+        options: Options,
+        side: Literal["user", "item"],
+        ids: Sequence[str | None],
+        lists: Sequence[Recommendations],
+    ) -> None:
+        """A few lists, to the terminal or a file. `ids` says whom or what each is for."""
+        from towerline.retrieval import bulk
+        from towerline.retrieval.list_files import write_blocks
+
+        if self.output:
+            key, marked = bulk.KEYS[side], lists[0].unknown is not None
+            write_blocks([bulk.as_rows(retriever, key, ids, lists, options, marked)], self.output)
+        for asked, one in zip(ids, lists, strict=True):
+            name = repr(asked) if len(ids) > 1 or side == "item" else "this user"
+            if not one.personal and (asked is not None or side == "item"):
+                err.print(
+                    f"The model knows nothing of {name}, so this is the fallback: popular items."
+                )
+            if self.as_json:
+                print(json.dumps(one.as_dict()))
+            elif not self.output:
+                if len(ids) > 1:
+                    out.print(f"{side.capitalize()} {name}")
+                show(retriever, one, options)
+
+    def stream(self, blocks: Iterable[pa.Table], count: int, what: str) -> None:
+        """The lists of `count` users or items, to a file or as CSV."""
+        from towerline.retrieval.list_files import stream, write_blocks
+
+        if self.output:
+            rows = write_blocks(blocks, self.output)
+            err.print(f"Wrote {rows:,} rows for {count:,} {what} to {self.output}", soft_wrap=True)
+            if self.as_json:
+                print(json.dumps({"output": str(self.output), what: count, "rows": rows}))
+        elif self.as_json:
+            raise TowerlineError(f"--json for many {what} needs --output; a .jsonl file holds JSON")
+        else:
+            stream(blocks, sys.stdout.buffer, ".csv")
 
 
-def _read_ids(file: Path, retriever: Retriever) -> list[str]:
-    """Each line as it is written, and also as a spreadsheet would have meant it."""
-    try:
-        lines = file.read_text(encoding="utf-8-sig").split("\n")
-    except UnicodeDecodeError:
-        raise TowerlineError(f"{file}: is not UTF-8 text; save it so, with one id a line") from None
-    known, header = retriever.item_ids, ("", "item_id", retriever.schema.item_id)
-    ids = [line if line in known else _unquoted(line.strip()) for line in lines]
-    ids = [one for one in ids if one in known or one not in header]
-    missing = [one for one, code in zip(ids, retriever.item_codes(ids), strict=True) if code < 0]
-    if ids and len(missing) == len(ids):
-        # A deny list that was misread would otherwise let every item through.
-        raise TowerlineError(
-            f"{file}: holds no item of this model; expected one id a line, found {ids[0][:80]!r}"
-        )
-    if missing:
-        err.print(f"{file}: {len(missing):,} of the ids are unknown, such as {missing[0][:80]!r}")
-    return ids
+def with_list_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the options of `ListFlags`, and passes them as its first argument."""
+    shared = inspect.signature(ListFlags).parameters
+    parameters = [*inspect.signature(command).parameters.values(), *shared.values()][1:]
+
+    @functools.wraps(command)
+    def with_flags(**values: Any) -> None:
+        command(ListFlags(**{name: values.pop(name) for name in shared}), **values)
+
+    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
+    return with_flags
 
 
-def _unquoted(cell: str) -> str:
-    return cell[1:-1].replace('""', '"') if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
+def split_each(texts: Repeated, flag: str, form: str, mark: str) -> list[tuple[str, str]]:
+    """Splits at the first `=` or the last `:`, since the other side may hold the mark too."""
+    pairs = [text.partition(mark) if mark == "=" else text.rpartition(mark) for text in texts or ()]
+    for left, found, right in pairs:
+        if not found:
+            raise TowerlineError(f"{flag}: write '{left}{right}' as {form}")
+    return [(left.strip(), right) for left, _, right in pairs]
 
 
-def show(retriever: Retriever, result: Recommendations, as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(dataclasses.asdict(result)))
-        return
-    from towerline.data.columns import CATEGORY, TEXT, columns_of
-
-    kinds = retriever.schema.item_features
-    readable = columns_of(kinds, TEXT) + columns_of(kinds, CATEGORY)
-    names = readable[:_SHOWN_COLUMNS]
-    cells = retriever.items[names].iloc[retriever.item_ids.get_indexer(result.items)].fillna("")
-    table = Table("rank", "item_id", "score", *names, box=box.SIMPLE_HEAD, pad_edge=False)
-    table.columns[1].overflow = "fold"
-    for place, (item, score) in enumerate(zip(result.items, result.scores, strict=True)):
-        details = (_printable(str(cell)[:80]) for cell in cells.iloc[place])
-        table.add_row(str(place + 1), _printable(item), f"{score:.3f}", *details)
-    out.print(table)
-
-
-def _printable(text: str) -> str:
-    """Control characters would be commands to the terminal."""
-    return text if text.isprintable() else repr(text)[1:-1]
+def _selections(texts: Repeated, flag: str, key: str) -> list[dict[str, str]]:
+    pairs = split_each(texts, flag, f"CONDITION:{key.upper()}", ":")
+    return [{"where": condition, key: value} for condition, value in pairs]

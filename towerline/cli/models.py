@@ -7,7 +7,7 @@ import typer
 from rich import box
 from rich.table import Table
 
-from towerline.cli.model_tools import add_items, export
+from towerline.cli.model_tools import add_items, export, update_items
 from towerline.cli.options import DEFAULT_ROOT, AsJson, Root, out
 from towerline.registry import Registry, Version
 
@@ -58,4 +58,5 @@ def _table(versions: list[Version], live: str | None) -> Table:
 
 
 app.command()(add_items)
+app.command()(update_items)
 app.command()(export)

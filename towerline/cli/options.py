@@ -9,6 +9,7 @@ from typer import Option
 
 from towerline.config import Settings
 from towerline.config.inputs import Table, input_parameter, parse_input
+from towerline.config.lists import Lists
 from towerline.errors import TowerlineError
 from towerline.platforms.dag import RunRequest
 
@@ -24,6 +25,9 @@ Events = Annotated[str | None, Option("--events", metavar="PATH", help=f"The eve
 Users = Annotated[str | None, Option("--users", metavar="PATH", help="A table of user columns.")]
 Items = Annotated[str | None, Option("--items", metavar="PATH", help="A table of item columns.")]
 ConfigFile = Annotated[Path | None, Option("--config", help="A settings file, JSON or YAML.")]
+ListsFile = Annotated[
+    Path | None, Option("--config", help="A settings file whose `lists` replace the model's own.")
+]
 Overrides = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="A setting, such as model.dropout=0.2. Repeatable."),
@@ -41,6 +45,15 @@ AsJson = Annotated[bool, Option("--json", help="Print the result to stdout as JS
 PipelineFile = Annotated[
     Path | None, Option("--pipeline", help="Your own pipeline.py, from `towerline eject`.")
 ]
+
+
+def read_lists(config: Path | None) -> Lists | None:
+    if config is None:
+        return None
+    settings = Settings.load(config)
+    if "lists" not in settings.model_fields_set:
+        raise TowerlineError(f"{config}: has no 'lists'; to drop the model's, write 'lists: {{}}'")
+    return settings.lists
 
 
 def chosen_tables(

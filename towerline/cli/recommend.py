@@ -1,118 +1,125 @@
-"""`towerline recommend`: lists for some users, or a file of lists for all."""
+"""`towerline recommend` and `towerline rerank`: lists for some users, or a file for many."""
 
-import csv
 import json
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from towerline.cli.lists import Allow, Deny, K, Where, filter_values, open_model, show
-from towerline.cli.options import DEFAULT_ROOT, AsJson, Model, err, out
+from towerline.cli.ids import note_unknown, read_ids, split_items
+from towerline.cli.lists import K, ListFlags, Repeated, split_each, with_list_flags
 from towerline.errors import TowerlineError
 
 if TYPE_CHECKING:
-    from towerline.retrieval import Filter, Retriever
+    from towerline.retrieval import Query, Retriever
 
-Pairs = list[str] | None
+User = Annotated[Repeated, Option("--user", metavar="ID", help="A user. Repeatable.")]
+UsersFile = Annotated[Path | None, Option("--users", help="A list for each user in this file.")]
+AllUsers = Annotated[bool, Option("--all-users", help="A list for every user.")]
+History = Annotated[
+    str | None,
+    Option(metavar="A,B", help="Item ids, oldest first: fresh events, or an anonymous visit."),
+]
+Events = Annotated[
+    Repeated,
+    Option("--event", metavar="JSON", help="A fresh event's item, type and time. Repeatable."),
+]
+Context = Annotated[
+    Repeated, Option(metavar="KEY=VALUE", help="A context column's value. Repeatable.")
+]
+Feature = Annotated[
+    Repeated, Option(metavar="KEY=VALUE", help="A user column's value. Repeatable.")
+]
 
 
+@with_list_flags
 def recommend(
-    model: Model = DEFAULT_ROOT,
-    users: Annotated[
-        list[str] | None, Option("--user", metavar="ID", help="A user to recommend to. Repeatable.")
-    ] = None,
-    history: Annotated[
-        str | None,
-        Option(metavar="A,B", help="Item ids, oldest first: fresh events, or an anonymous visit."),
-    ] = None,
-    all_users: Annotated[bool, Option("--all-users", help="A list for every user.")] = False,
+    flags: ListFlags,
+    user: User = None,
+    history: History = None,
+    event: Events = None,
+    users: UsersFile = None,
+    all_users: AllUsers = False,
     k: K = 10,
-    output: Annotated[
-        Path | None, Option("--output", "-o", help="Write to a .parquet, .jsonl or .csv file.")
-    ] = None,
-    context: Annotated[
-        Pairs, Option(metavar="KEY=VALUE", help="A context column's value. Repeatable.")
-    ] = None,
-    feature: Annotated[
-        Pairs, Option(metavar="KEY=VALUE", help="A user column's value. Repeatable.")
-    ] = None,
-    where: Where = None,
-    allow: Allow = None,
-    deny: Deny = None,
-    seen: Annotated[
-        Literal["exclude", "allow"] | None,
-        Option(help="Whether lists may hold the user's own items. By default, as in training."),
-    ] = None,
-    as_json: AsJson = False,
+    context: Context = None,
+    feature: Feature = None,
 ) -> None:
-    """Recommend items to a user, to an anonymous history, or to all users."""
-    if all_users and (users or history is not None or feature):
-        raise TowerlineError("--all-users cannot be given with --user, --history or --feature")
-    if not (all_users or users or history is not None or feature or context):
+    """Recommend items to a user, to an anonymous history, or to many users."""
+    personal = bool(user or history is not None or event or feature)
+    _check_whom(personal, users, all_users)
+    if not (personal or users or all_users or context or flags.name or flags.where):
         raise TowerlineError("say whom the list is for: --user ID, --history A,B or --all-users")
-    if all_users and as_json and not output:
-        raise TowerlineError("--all-users with --json needs --output; a .jsonl file holds JSON")
-    asked = {
-        "features": _as_mapping(feature, "--feature"),
-        "context": _as_mapping(context, "--context"),
+    asked = _parts(event, feature, context)
+
+    from towerline.retrieval.bulk import user_lists
+
+    retriever, options = flags.open()
+    if users or all_users:
+        ids = read_ids(users, retriever, "user") if users else retriever.user_ids
+        flags.stream(user_lists(retriever, ids, k, options, asked["context"]), len(ids), "users")
+        return
+    lists = retriever.answerer.recommend(_queries(retriever, user, history, asked), k, options)
+    flags.put_out(retriever, options, "user", user or [None], lists)
+
+
+@with_list_flags
+def rerank(
+    flags: ListFlags,
+    items: Annotated[str, Option(metavar="A,B", help="The item ids to put in order.")],
+    user: User = None,
+    history: History = None,
+    event: Events = None,
+    users: UsersFile = None,
+    all_users: AllUsers = False,
+    context: Context = None,
+    feature: Feature = None,
+) -> None:
+    """Put given items, such as search results, in a user's order."""
+    _check_whom(bool(user or history is not None or event or feature), users, all_users)
+    asked = _parts(event, feature, context)
+
+    from towerline.retrieval.bulk import reranked_lists
+    from towerline.retrieval.queries import Basket
+
+    retriever, options = flags.open()
+    given = Basket.checked({"items": split_items(items, retriever)}, "flags").items
+    if users or all_users:
+        ids = read_ids(users, retriever, "user") if users else retriever.user_ids
+        blocks = reranked_lists(retriever, ids, given, options, asked["context"])
+        flags.stream(blocks, len(ids), "users")
+        return
+    lists = retriever.answerer.rerank(_queries(retriever, user, history, asked), given, options)
+    flags.put_out(retriever, options, "user", user or [None], lists)
+
+
+def _check_whom(personal: bool, users: Path | None, all_users: bool) -> None:
+    if personal + bool(users) + all_users > 1:
+        raise TowerlineError(
+            f"{'--all-users' if all_users else '--users'} cannot be given with another way to name "
+            "users, nor with --history, --event or --feature"
+        )
+
+
+def _parts(events: Repeated, features: Repeated, context: Repeated) -> dict[str, Any]:
+    try:
+        history = [json.loads(text) for text in events or ()]
+    except ValueError:
+        example = '{"item": "A", "type": "cart", "time": "2027-01-08T09:30"}'
+        raise TowerlineError(f"--event: write it as JSON, such as '{example}'") from None
+    return {
+        "history": history,
+        "features": dict(split_each(features, "--feature", "KEY=VALUE", "=")),
+        "context": dict(split_each(context, "--context", "KEY=VALUE", "=")),
     }
 
-    from towerline.retrieval import Filter, Query, bulk
 
-    retriever = open_model(model)
-    only = Filter.checked(filter_values(retriever, where, allow, deny) | {"seen": seen}, "filter")
-    query = Query.checked(asked | {"history": _history(history, retriever)}, "query")
-    if all_users:
-        _for_all(retriever, k, only, query.context, output, as_json)
-        return
+def _queries(
+    retriever: Retriever, users: Repeated, history: str | None, parts: dict[str, Any]
+) -> list[Query]:
+    from towerline.retrieval import Query
+
+    events = [*split_items(history, retriever), *parts["history"]]
+    query = Query.checked(parts | {"history": events}, "query")
+    note_unknown([event.item for event in query.history], retriever, "--history")
     whom: list[str | None] = [*users] if users else [None]
-    results = retriever.answer([query.model_copy(update={"user": user}) for user in whom], k, only)
-    if output:
-        bulk.write_blocks([bulk.as_rows(whom, results)], output)
-    for user, result in zip(whom, results, strict=True):
-        name = repr(user) if len(whom) > 1 else "this user"
-        if not result.personal:
-            err.print(f"The model knows nothing of {name}, so this is the fallback: popular items.")
-        if len(whom) > 1 and not (as_json or output):
-            out.print(f"User {name}")
-        if as_json or not output:
-            show(retriever, result, as_json)
-
-
-def _for_all(
-    retriever: Retriever,
-    k: int,
-    only: Filter,
-    context: dict,
-    output: Path | None,
-    as_json: bool,
-) -> None:
-    from towerline.retrieval import bulk
-
-    blocks = bulk.all_lists(retriever, k, only, context=context)
-    if not output:
-        bulk.stream(blocks, sys.stdout.buffer, ".csv")
-        return
-    rows, users = bulk.write_blocks(blocks, output), len(retriever.user_ids)
-    err.print(f"Wrote {rows:,} rows for {users:,} users to {output}", soft_wrap=True)
-    if as_json:
-        print(json.dumps({"output": str(output), "users": users, "rows": rows}))
-
-
-def _history(text: str | None, retriever: Retriever) -> list[str]:
-    """Ids between commas. One that holds a comma is quoted, as in a CSV file."""
-    known = retriever.item_ids
-    cells = [text] if text in known else next(csv.reader([text or ""], skipinitialspace=True))
-    items = [cell if cell in known else cell.strip() for cell in cells if cell]
-    if unknown := [item for item in items if retriever.item_codes([item])[0] < 0]:
-        err.print(f"--history: left out, as the model lacks them: {', '.join(map(repr, unknown))}")
-    return items
-
-
-def _as_mapping(pairs: Pairs, flag: str) -> dict[str, str]:
-    for pair in pairs or ():
-        if "=" not in pair:
-            raise TowerlineError(f"{flag}: write '{pair}' as KEY=VALUE")
-    return {key.strip(): value for key, value in (pair.split("=", 1) for pair in pairs or ())}
+    return [query.model_copy(update={"user": user}) for user in whom]

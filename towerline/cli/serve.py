@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from towerline import serving
-from towerline.cli.options import DEFAULT_ROOT
+from towerline.cli.options import DEFAULT_ROOT, ListsFile, read_lists
 from towerline.errors import TowerlineError
 from towerline.serving.lifecycle import log_to_stderr
 
@@ -46,6 +46,7 @@ def serve(
             min=1, max=MOST_WORKERS, help="Processes, which share the model. One for each core."
         ),
     ] = 1,
+    config: ListsFile = None,
 ) -> None:
     """Answer requests for lists, and switch to each newly promoted version."""
     token = token_file.read_text() if token_file else os.environ.get("TOWERLINE_TOKEN")
@@ -57,6 +58,8 @@ def serve(
 
     log_to_stderr()
     options: dict[str, Any] = {"name": name, "token": token and token.strip(), "poll": poll}
+    if (lists := read_lists(config)) is not None:
+        options["lists"] = {key: rules.model_dump(mode="json") for key, rules in lists.items()}
     if workers == 1:
         serving.Server(model, host=host, port=port, **options).run()
     else:

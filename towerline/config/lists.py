@@ -36,7 +36,9 @@ _Selection = Annotated[
     Field(min_length=1, max_length=MOST_CONDITIONS_IN_A_RULE),
     AfterValidator(_well_formed),
 ]
-_Ids = Annotated[tuple[Annotated[str, BeforeValidator(_whole_number_as_text)], ...], Several]
+_Ids = Annotated[
+    tuple[Annotated[str, BeforeValidator(_whole_number_as_text)], ...], Field(fail_fast=True)
+]
 
 
 class Boost(StrictModel):
@@ -65,7 +67,7 @@ class ListRules(StrictModel):
     """Only these items qualify. Ids that the model lacks are passed over."""
     deny: _Ids = ()
     """These items do not qualify."""
-    max_per: dict[str, Annotated[int, Field(ge=1, strict=True)]] = Field(
+    max_per: dict[str, Annotated[int, Field(ge=1)]] = Field(
         default_factory=dict, max_length=MOST_CAPS
     )
     """By item column, how many of a list's items may share one value."""
@@ -73,7 +75,7 @@ class ListRules(StrictModel):
     """Each has `where`, and `by`, which multiplies those items' odds."""
     reserve: Annotated[tuple[Reserve, ...], Field(max_length=MOST_RESERVES), Several] = ()
     """Each has `where`, and how many `places` near the top go to such items."""
-    pin: Annotated[_Ids, Field(max_length=MOST_PLACES)] = ()
+    pin: Annotated[_Ids, Field(max_length=MOST_PLACES), Several] = ()
     """Items that come first, in this order, where they qualify."""
 
     def plus(self, other: ListRules) -> Self:
@@ -89,7 +91,9 @@ class ListRules(StrictModel):
         changed = {"seen": other.seen or self.seen, "allow": allow, "max_per": self.max_per | caps}
         for name, most in ("boost", MOST_BOOSTS), ("reserve", MOST_RESERVES), ("pin", MOST_PLACES):
             if len(joined[name]) > most:
-                raise TowerlineError(f"{name}: at most {most}, with those that the list has already")
+                raise TowerlineError(
+                    f"{name}: at most {most}, with those that the list has already"
+                )
         return self.model_copy(update=joined | changed)
 
     def check(self, columns: Mapping[str, str]) -> None:

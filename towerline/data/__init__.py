@@ -7,7 +7,7 @@ from towerline.schema import ITEM, SLICE, TIME, USER, WEIGHT
 
 if TYPE_CHECKING:
     from towerline.data.columns.types import typed_table
-    from towerline.data.etl import ingest, read_items
+    from towerline.data.etl import ingest, read_ids, read_items
     from towerline.data.log import EventLog
     from towerline.data.profile import Change, Profile, drift
     from towerline.data.split import TEST, TRAIN, VALIDATION, Split
@@ -27,6 +27,7 @@ __all__ = [
     "Split",
     "drift",
     "ingest",
+    "read_ids",
     "read_items",
     "typed_table",
 ]
@@ -35,7 +36,7 @@ __all__ = [
 _HOMES = {
     "EventLog": "log",
     "typed_table": "columns",
-    **dict.fromkeys(["ingest", "read_items"], "etl"),
+    **dict.fromkeys(["ingest", "read_ids", "read_items"], "etl"),
     **dict.fromkeys(["Change", "Profile", "drift"], "profile"),
     **dict.fromkeys(["TEST", "TRAIN", "VALIDATION", "Split"], "split"),
 }

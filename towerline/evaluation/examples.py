@@ -20,11 +20,15 @@ class ItemNames:
 
     def __init__(self, retriever: Retriever) -> None:
         self._ids, self._table = retriever.item_ids, retriever.items
-        kinds = retriever.schema.item_features
+        kinds = retriever.schema.item_columns
         some = self._table.iloc[:: len(self._table) // 1000 + 1]
         texts = [name for name in columns_of(kinds, TEXT) if some[name].notna().any()]
-        texts.sort(key=lambda name: some[name].str.len().median())
-        self._columns = texts[:1] or columns_of(kinds, CATEGORY, CATEGORIES)
+        # An attribute, which may be a link, names items only where no feature does.
+        attributes = retriever.schema.attributes
+        texts.sort(key=lambda name: (name in attributes, some[name].str.len().median()))
+        self._columns = texts[:1] or columns_of(
+            retriever.schema.item_features, CATEGORY, CATEGORIES
+        )
 
     def items(self, ids: Iterable[str], hits: Collection[str] = ()) -> list[Item]:
         return [Item(id=item, name=self._name(item), hit=item in hits) for item in ids]

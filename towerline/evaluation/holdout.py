@@ -50,7 +50,7 @@ class Holdout:
 
     @classmethod
     def of(
-        cls, log: EventLog, past: Histories, exclude_seen: bool, max_users: int, seed: int
+        cls, log: EventLog, past: Histories, max_users: int, seed: int
     ) -> dict[Question, Holdout]:
         """A holdout of sampled users for each task. `past` has all events before the test slice."""
         tested = np.zeros(len(log.user_ids), bool)
@@ -69,13 +69,13 @@ class Holdout:
             test=_events_of(users, log, [*_COLUMNS, *log.schema.context], [TEST]),
             counts=_counts(past, n_items),
             recent_counts=_counts(past, n_items, _recent_start(past)) if timed else None,
-            exclude_seen=exclude_seen,
+            exclude_seen=False,
             in_catalogue=log.in_catalogue(),
             dislikes=dislikes[(dislikes >= 0).all(axis=1)],
         )
         # Only a split by time keeps a user's successive events in one slice.
         holdouts = [visit, visit._next_event()] if log.split.method == "time" else [visit]
-        return {holdout.question: holdout._scorable() for holdout in holdouts}
+        return {holdout.question: holdout for holdout in holdouts}
 
     def _next_event(self) -> Holdout:
         last = self.histories(self.test).at_last_time()
@@ -90,8 +90,11 @@ class Holdout:
             test=self.test[last & self.test[ROW].isin(fresh[ROW])],
         )
 
-    def _scorable(self) -> Holdout:
+    def scorable(self, exclude_seen: bool, in_catalogue: np.ndarray) -> Holdout:
         """Only the test events on recommendable items, and the users who have one."""
+        return replace(self, exclude_seen=exclude_seen, in_catalogue=in_catalogue)._pruned()
+
+    def _pruned(self) -> Holdout:
         test, n_items = self.test[self.in_catalogue[self.test[ITEM]]], len(self.item_ids)
         test = test[~np.isin(_pairs(test, n_items), _pairs(self._excluded_events, n_items))]
         scored = pd.Index(np.unique(test[ROW]))

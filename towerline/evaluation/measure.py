@@ -1,7 +1,6 @@
 """Score a model, the live model and the baselines on the test slice."""
 
 import logging
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,14 @@ from scipy.sparse import csr_array
 from towerline.config import Settings
 from towerline.data import ITEM, TIME, EventLog
 from towerline.errors import TowerlineError
+from towerline.evaluation.asking import HoldoutQueries
 from towerline.evaluation.baselines import baseline_lists, count_covisits
+from towerline.evaluation.baskets import basket_figures
 from towerline.evaluation.examples import ItemNames, item_examples, user_examples
 from towerline.evaluation.holdout import PAST, ROW, Holdout, sample
 from towerline.evaluation.intervals import difference, estimate
 from towerline.evaluation.lift import personal_lifts
+from towerline.evaluation.named_lists import list_figures
 from towerline.evaluation.results import (
     COVERAGE,
     HEADLINE,
@@ -33,8 +35,8 @@ from towerline.evaluation.stages import main_signals, source_recalls
 from towerline.features import Histories
 from towerline.features.surges import surging_items
 from towerline.metrics import coverage, ranking_metrics, without
-from towerline.questions import Question, main_question
-from towerline.retrieval import Filter, Retriever
+from towerline.questions import NEXT_VISIT, Question, main_question
+from towerline.retrieval import Options, Retriever
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +58,8 @@ def evaluate(
 
     Neither retriever may have seen a test event. Users and items that they do not know stay in:
     such users get what serving would give them, and such items are misses. Test events that no list
-    may hold are left out. `new_since` is the time of the live version's newest event.
+    may hold are left out. The rules of `lists.default` hold for the live model and the baselines
+    too. `new_since` is the time of the live version's newest event.
     """
     if log.has_test and any(model.has_seen_all_of(log) for model in (retriever, live) if model):
         raise TowerlineError(
@@ -65,7 +68,11 @@ def evaluate(
         )
     options, seed = settings.evaluation, settings.seed
     past = Histories.from_log(log, log.user_ids, log.item_ids, PAST)
-    holdouts = Holdout.of(log, past, retriever.seen == "exclude", options.max_users, seed)
+    everything, listable = Holdout.of(log, past, options.max_users, seed), _listable(retriever, log)
+    holdouts = {
+        question: each.scorable(retriever.seen == "exclude", listable)
+        for question, each in everything.items()
+    }
     holdout = holdouts.pop(main_question(log.split.sessions))
     found: dict[str, Any] = {
         "seen": retriever.seen,
@@ -80,15 +87,16 @@ def evaluate(
         return Evaluation(question=holdout.question, **found)
 
     ks = sorted({HEADLINE_K, *options.ks})
-    models = {MODEL: retriever} | ({LIVE: live} if live else {})
+    models = {MODEL: retriever} | ({LIVE: live.with_rules_of(retriever)} if live else {})
     known = retriever.item_ids.get_indexer(holdout.item_ids) >= 0
     catalogue = np.flatnonzero(known & holdout.in_catalogue)
     covisits = count_covisits(past, len(log.item_ids))
 
     def lists_for(asked: Holdout) -> dict[str, np.ndarray]:
-        queries = _Queries(asked, log)
+        queries = HoldoutQueries(asked, log)
         lists = {name: queries.lists(model, ks[-1]) for name, model in models.items()}
-        return lists | baseline_lists(asked, catalogue, ks[-1], covisits)
+        baselines = baseline_lists(asked, catalogue, ks[-1], covisits)
+        return lists | {name: queries.under_rules(retriever, of) for name, of in baselines.items()}
 
     surging = np.zeros(len(log.item_ids), bool)
     if log.split.method == "time":
@@ -98,7 +106,7 @@ def evaluate(
 
     def compared(asked: Holdout, lists: dict[str, np.ndarray]) -> Comparison:
         whole = _compare(asked.question, asked.relevant, lists, ks, found["items"])
-        stages = _stages(_Queries(asked, log), retriever, lists[MODEL], ks, found["items"])
+        stages = _stages(HoldoutQueries(asked, log), retriever, lists[MODEL], ks, found["items"])
         whole = whole.model_copy(update={"stages": stages})
         if not surging.any():
             return whole
@@ -123,7 +131,13 @@ def evaluate(
     if log.schema.context:
         events = holdout.test.sample(frac=1, random_state=np.random.default_rng(seed))
         events = events.groupby(ROW).head(_CONTEXT_EVENTS_A_USER)[: options.max_users]
-        found["context"] = _context_figures(_Queries(holdout, log), retriever, events, ks)
+        found["context"] = _context_figures(HoldoutQueries(holdout, log), retriever, events, ks)
+    if retriever.lists:
+        unfiltered = everything[holdout.question].scorable(False, log.in_catalogue())
+        queries = HoldoutQueries(unfiltered, log)
+        found["lists"] = list_figures(retriever, queries, bool(options.examples), seed)
+    baskets = everything[NEXT_VISIT].scorable(False, listable)
+    found["together"] = basket_figures(retriever, baskets, past, seed)
     if options.examples:
         names = ItemNames(retriever)
         found["user_examples"] = user_examples(holdout, lists[MODEL], names, options.examples, seed)
@@ -131,55 +145,19 @@ def evaluate(
     return Evaluation(**found)
 
 
-class _Queries:
-    """Asks a retriever about the holdout's users, and answers in the holdout's item codes."""
-
-    def __init__(self, holdout: Holdout, log: EventLog) -> None:
-        self.holdout = holdout
-        self._only = Filter(seen="exclude" if holdout.exclude_seen else "allow")
-        self._features = None
-        if log.schema.user_features:
-            self._features = log.users().iloc[log.user_ids.get_indexer(holdout.user_ids)]
-
-    def lists(
-        self,
-        retriever: Retriever,
-        k: int,
-        rows: np.ndarray | None = None,
-        context: pd.DataFrame | None = None,
-    ) -> np.ndarray:
-        holdout = self.holdout
-        rows = np.arange(len(holdout.user_ids)) if rows is None else rows
-        features = None if self._features is None else self._features.iloc[rows]
-        ranking = retriever.rank(
-            holdout.user_ids[rows],
-            k,
-            context=context,
-            features=features,
-            fresh=self._fresh(retriever, rows),
-            only=self._only,
-        )
-        return np.append(holdout.item_ids.get_indexer(retriever.item_ids), -1)[ranking.items]
-
-    def proposals(self, retriever: Retriever, rows: np.ndarray) -> dict[str, csr_array]:
-        """[rows, items] for each candidate source."""
-        holdout = self.holdout
-        proposed = retriever.proposals(holdout.user_ids[rows], self._fresh(retriever, rows))
-        codes, matrices = holdout.item_ids.get_indexer(retriever.item_ids), {}
-        for name, each in proposed.items():
-            known = codes[each.items] >= 0
-            entries = np.ones(known.sum()), (each.rows[known], codes[each.items[known]])
-            matrices[name] = csr_array(entries, (len(rows), len(holdout.item_ids)))
-        return matrices
-
-    def _fresh(self, retriever: Retriever, rows: np.ndarray) -> Histories:
-        fresh = self.holdout.fresh.take(rows)
-        codes = retriever.item_ids.get_indexer(self.holdout.item_ids)[fresh.items].astype(np.int32)
-        return replace(fresh, items=codes).where(codes >= 0)
+def _listable(retriever: Retriever, log: EventLog) -> np.ndarray:
+    """For each of the log's items, whether the catalogue and the default filters let it through."""
+    allowed = retriever.answerer.rule_book.rules(Options()).allowed
+    if allowed is None:
+        return log.in_catalogue()
+    if not allowed.any():
+        raise TowerlineError("lists.default: no item of the catalogue passes its filters")
+    passes = np.append(allowed | ~retriever.in_catalogue, True)
+    return log.in_catalogue() & passes[retriever.item_ids.get_indexer(log.item_ids)]
 
 
 def _stages(
-    queries: _Queries, retriever: Retriever, final: np.ndarray, ks: list[int], n_items: int
+    queries: HoldoutQueries, retriever: Retriever, final: np.ndarray, ks: list[int], n_items: int
 ) -> Stages | None:
     holdout, terms = queries.holdout, retriever.terms
     if holdout.question not in terms.checks:
@@ -237,7 +215,7 @@ def _compare(
 
 
 def _context_figures(
-    queries: _Queries, retriever: Retriever, events: pd.DataFrame, ks: list[int]
+    queries: HoldoutQueries, retriever: Retriever, events: pd.DataFrame, ks: list[int]
 ) -> ContextMetrics:
     rows, count = events[ROW].to_numpy(), len(events)
     shape = count, len(queries.holdout.item_ids)

@@ -122,6 +122,29 @@ class Stages(Result):
     """The most important ones, with their share."""
 
 
+class ListFigures(Result):
+    """A named list's top ten, beside the same list without its rules."""
+
+    seen: str
+    users: int = 0
+    metrics: Metrics = {}
+    without_rules: float | None = None
+    """NDCG@10."""
+    price: Difference | None = None
+    short: float | None = None
+    """The share of the lists with fewer than ten items."""
+    examples: list[list[Item]] = []
+
+
+class BasketFigures(Result):
+    """The precision@10 of `together`, and of plain co-occurrence."""
+
+    baskets: int
+    precision: float
+    cooccurrence: float
+    gain: Difference
+
+
 class Comparison(Result):
     """A model, its baselines and the live model, evaluated on one task and the same users."""
 
@@ -174,6 +197,8 @@ class Evaluation(Comparison):
     context: ContextMetrics | None = None
     exposure: dict[str, Exposure] = {}
     """By system, and for the test events themselves, under `taken`."""
+    lists: dict[str, ListFigures] = {}
+    together: BasketFigures | None = None
     user_examples: list[UserExample] = []
     item_examples: list[ItemExample] = []
 

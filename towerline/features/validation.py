@@ -37,6 +37,14 @@ def median_gap(histories: Histories, clock: str) -> int:
     return int(np.searchsorted(counts.cumsum(), counts.sum() / 2))
 
 
+def visit_starts(histories: Histories, clock: str) -> np.ndarray:
+    """bool[events]: the first of each visit. Without timestamps, a visit is events that tie."""
+    wait = LONGEST_WAIT_IN_A_VISIT if clock == "time" else 0
+    starts = np.diff(histories.times, prepend=0) > wait
+    starts[histories.offsets[:-1][histories.lengths > 0]] = True
+    return starts
+
+
 @dataclass(frozen=True)
 class ValidationSet:
     past: Histories

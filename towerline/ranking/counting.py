@@ -10,7 +10,7 @@ from scipy import sparse
 
 from towerline import ragged
 from towerline.features import Histories
-from towerline.features.validation import LONGEST_WAIT_IN_A_VISIT
+from towerline.features.validation import visit_starts
 from towerline.ranking.item_tables import ItemTable, largest_in_rows
 from towerline.robust import event_limit
 from towerline.schema import Clock
@@ -109,27 +109,30 @@ def _basket_starts(histories: Histories, clock: Clock) -> np.ndarray:
 
     Where hardly any visit has two events, runs of a user's successive events stand in.
     """
-    begins, longest = np.zeros(len(histories.items), bool), LONGEST_BASKET
-    begins[histories.offsets[:-1][histories.lengths > 0]] = True
-    wait = LONGEST_WAIT_IN_A_VISIT if clock == "time" else 0
-    visits = begins | (np.diff(histories.times, prepend=0) > wait)
-    if (~visits).sum() >= _LEAST_SHARED_VISITS * (~begins).sum():
-        begins = visits
-    else:
-        longest = WINDOW
-    starts = np.flatnonzero(begins)
+    begins, longest = visit_starts(histories, clock), LONGEST_BASKET
+    starts, firsts = np.flatnonzero(begins), histories.offsets[:-1][histories.lengths > 0]
+    if len(begins) - len(starts) < _LEAST_SHARED_VISITS * (len(begins) - len(firsts)):
+        starts, longest = firsts, WINDOW
     sizes = np.diff(starts, append=len(begins))
     longest = min(longest, _longest_within(lambda n: sizes @ sizes.clip(0, n), len(begins)))
     pieces = -(-sizes // longest)
     offsets = ragged.offsets_of(pieces)
     visit = ragged.row_of_each(offsets)
-    return np.append(starts[visit] + (np.arange(len(visit)) - offsets[visit]) * longest, len(begins))
+    return np.append(
+        starts[visit] + (np.arange(len(visit)) - offsets[visit]) * longest, len(begins)
+    )
 
 
-def count_lookalikes(tfidf: sparse.csr_array, popularity: np.ndarray) -> ItemTable:
-    """Items that share tokens, through an inverted index with the most popular for each token."""
+def count_lookalikes(
+    tfidf: sparse.csr_array, popularity: np.ndarray, weights: np.ndarray | None = None
+) -> ItemTable:
+    """Items that share tokens, through an inverted index with the most popular for each token.
+
+    The likeness to an item is multiplied by its entry in `weights`.
+    """
     order = np.argsort(-popularity, kind="stable")
-    postings = sparse.csr_array(tfidf[order].T).sorted_indices()
+    weighted = tfidf if weights is None else _diagonal(weights) @ tfidf
+    postings = sparse.csr_array(weighted[order].T).sorted_indices()
     lengths = np.diff(postings.indptr).astype(np.int64)
     longest = _longest_within(lambda n: lengths @ lengths.clip(0, n), tfidf.nnz)
     starts, kept = postings.indptr[:-1], lengths.clip(0, min(longest, LONGEST_POSTINGS))

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -15,7 +14,7 @@ from towerline.index.item_sets import ItemSets
 from towerline.index.keys import NOTHING, items_of, keys_of, merged
 from towerline.ranking.candidates import SeenItems
 from towerline.ranking.first_stage import LinearRanker
-from towerline.ranking.item_tables import ItemTable, Sums, WeightedEvents, largest_in_rows
+from towerline.ranking.item_tables import ItemTable, Sums, TableSet, WeightedEvents, largest_in_rows
 from towerline.ranking.signals import Signals
 
 FIRST_STAGE_DEPTH, SOURCE_DEPTH = 150, 30
@@ -28,7 +27,7 @@ Search = Callable[[np.ndarray, int, ItemSets, np.ndarray | None], np.ndarray]
 
 
 @dataclass(frozen=True)
-class Tables:
+class Tables(TableSet):
     """What is counted from the events and the items' columns, and stored with the model."""
 
     covisits: ItemTable
@@ -49,14 +48,6 @@ class Tables:
             counting.count_lookalikes(tfidf, popularity),
             content.token_table(tfidf),
         )
-
-    def save(self, folder: Path) -> None:
-        for name, table in vars(self).items():
-            table.save(folder / name)
-
-    @classmethod
-    def load(cls, folder: Path) -> Self:
-        return cls(*(ItemTable.load(folder / name) for name in cls.__dataclass_fields__))
 
 
 @dataclass(frozen=True)

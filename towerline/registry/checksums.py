@@ -20,7 +20,8 @@ def files_under(parts: Mapping[str, Path]) -> Iterator[tuple[str, Path]]:
 
 def files_of_part(version: Version, part: str) -> dict[str, StoredFile]:
     """The files at or under `part`; all of them if it is empty."""
-    return {name: file for name, file in version.files.items() if part in ("", name.split("/")[0])}
+    prefix = f"{part}/".lstrip("/")
+    return {name: file for name, file in version.files.items() if f"{name}/".startswith(prefix)}
 
 
 def checksum(file: Path) -> StoredFile:

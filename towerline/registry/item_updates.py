@@ -7,6 +7,7 @@ start of that version's run.
 import io
 import secrets
 from datetime import datetime
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -38,7 +39,9 @@ class ItemUpdates:
         while True:
             cells, tag = self._read()
             merged = _merged(cells, items, _microseconds(read_at))
-            pq.write_table(merged.replace_schema_metadata({"format": str(FORMAT)}), to := io.BytesIO())
+            pq.write_table(
+                merged.replace_schema_metadata({"format": str(FORMAT)}), to := io.BytesIO()
+            )
             if self._storage.compare_and_swap(_CELLS, to.getvalue(), tag):
                 break
         self._storage.write(_STAMP, secrets.token_hex().encode())
@@ -76,15 +79,15 @@ class ItemUpdates:
 def _merged(cells: pa.Table, items: pa.Table, time: int) -> pa.Table:
     ids = pc.unique(pa.chunked_array([*cells[ITEM].chunks, *items[ITEM].chunks], pa.large_string()))
     old_rows, new_rows = (pc.index_in(ids, table[ITEM]) for table in (cells, items))
-    merged = {ITEM: ids}
+    merged: dict[str, Any] = {ITEM: ids}
     for name in _names(cells):
         merged[_VALUE + name] = cells[_VALUE + name].take(old_rows)
         merged[_TIME + name] = cells[_TIME + name].take(old_rows).fill_null(_NEVER)
     for name in items.drop_columns(ITEM).column_names:
         new = items[name].take(new_rows)
-        old, times = merged.get(_VALUE + name), merged.get(_TIME + name)
+        old, times = merged.get(_VALUE + name), merged.get(_TIME + name, _NEVER)
         if old is None or old.type != new.type:  # The schema has given it another type.
-            old, times = new, np.full(len(ids), _NEVER)
+            old, times = new, _NEVER
         newer = np.asarray(new_rows.is_valid()) & (np.asarray(times) <= time)
         both = pa.chunked_array([*old.chunks, *new.chunks], new.type)
         merged[_VALUE + name] = both.take(np.arange(len(ids)) + newer * len(ids))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from towerline.errors import TowerlineError
 from towerline.registry.checksums import files_of_part, verify
@@ -9,6 +10,9 @@ from towerline.registry.documents import MANIFEST, Version
 from towerline.registry.versions import Registry, _temporary_folder
 from towerline.storage.base import LocalStorage, Storage
 from towerline.storage.locations import is_remote, local_file, open_storage, parallel_map
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 @dataclass(frozen=True)
@@ -56,12 +60,20 @@ def find_version(location: str | Path) -> tuple[Registry | VersionCopy, str | No
 
 def resolve_model(location: str | Path) -> Path:
     """A local, verified serving model: that of a root's live version, or of a version's folder."""
+    return resolve_with_updates(location)[0]
+
+
+def resolve_with_updates(location: str | Path) -> tuple[Path, list[pa.Table]]:
+    """The same, and the changes to its items since its run began."""
+    from towerline.registry.item_updates import ItemUpdates
+
     source, version_id = find_version(location)
     if isinstance(source, VersionCopy):
-        return source.fetch(source.manifest.id, "serving")
+        return source.fetch(source.manifest.id, "serving"), []
     if version_id := version_id or source.live_id():
-        return source.fetch(version_id, "serving")
+        changes = ItemUpdates(source.storage).since(source.version(version_id).lineage.started)
+        return source.fetch(version_id, "serving"), changes
     folder = Path(source.storage.uri())
     if is_remote(location) or not folder.is_dir() or source.run_ids():
         raise TowerlineError(f"{location}: has no live model; `towerline run --root` makes one")
-    return folder
+    return folder, []

@@ -25,11 +25,15 @@ class Answerer:
     def __init__(self, served: ServedModel) -> None:
         manifest, self._catalogue = served.manifest, served.catalogue
         self.funnel = Funnel(served)
-        self.states = StateReader(manifest.columns, served.users, served.catalogue.ids, served.model)
+        self.states = StateReader(
+            manifest.columns, served.users, served.catalogue.ids, served.model
+        )
         self.rule_book = RuleBook(served.catalogue, manifest.lists, manifest.seen)
         self._explainer = Explainer(served, self.funnel)
 
-    def recommend(self, queries: Sequence[Query], k: int, options: Options) -> list[Recommendations]:
+    def recommend(
+        self, queries: Sequence[Query], k: int, options: Options
+    ) -> list[Recommendations]:
         return self._named(self._for_queries(queries), k, options)
 
     def similar(self, items: Sequence[str], k: int, options: Options) -> list[Recommendations]:

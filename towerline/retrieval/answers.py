@@ -55,7 +55,7 @@ def named(ranking: Ranking, catalogue: Catalogue, fields: tuple[str, ...]) -> li
     if fields:
         cells = pa.table(catalogue.cells(fields, ranking.items[filled])).to_pylist()
     if ranking.causes is not None and ranking.reasons is not None:
-        causes = np.where(ranking.causes >= 0, ids[ranking.causes], None)[filled]
+        causes = [ids[cause] if cause >= 0 else None for cause in ranking.causes[filled]]
         explained = zip(REASONS[ranking.reasons[filled]], causes, strict=True)
         explanations = [reason and Explanation(reason, cause) for reason, cause in explained]
     lists, start = [], 0

@@ -7,17 +7,17 @@ import pandas as pd
 import pyarrow as pa
 
 from towerline.config import Settings
-from towerline.data import EventLog
 from towerline.config.lists import check_lists
+from towerline.data import EventLog
 from towerline.data.columns import typed_table
 from towerline.errors import TowerlineError
-from towerline.features import FeatureRows, Histories
+from towerline.features import Histories
 from towerline.index.index import Index, IndexReport
 from towerline.index.item_sets import ItemSets
 from towerline.index.tuning import tuned_index
 from towerline.ranking.first_stage import Terms, ranker_for
 from towerline.ranking.pool import Tables
-from towerline.retrieval.catalogue import Catalogue, as_table, item_table
+from towerline.retrieval.catalogue import Catalogue, as_table, item_table, new_items
 from towerline.retrieval.folder import ModelManifest, ServedModel
 from towerline.retrieval.ids import codes_of, id_index
 from towerline.retrieval.query_encoder import EncodedQueries, QueryEncoder
@@ -36,12 +36,13 @@ def build(
     schema = _served_schema(model.features.schema, log.schema)
     items = _as_the_model_reads(log.items(), ITEM, schema, log)
     ids, added = _extended(model.features.item_ids, items, ITEM)
-    new_items = as_table(added, ITEM, schema.item_features)
+    added_items = as_table(added, ITEM, schema.item_features)
     users, has_features = _users(model, log, ids)
-    vectors = np.concatenate([model.towers.item_vectors, _new_vectors(model, new_items)])
+    vectors = np.concatenate([model.towers.item_vectors, _new_vectors(model, added_items)])
     ranker = ranker_for(model, terms, users.histories, vectors)
     columns, listable = _columns(ids, items, schema, log)
-    catalogue = Catalogue(columns, listable, new_items, schema.rule_columns, ranker.unsold)
+    new = new_items(ranker.unsold, users.dislikes)
+    catalogue = Catalogue(columns, listable, added_items, schema.rule_columns, new)
     check_lists(settings.lists, catalogue.types)
     grid = ranker.grid
     vectors = grid.items(vectors, ranker.item_bias)
@@ -85,8 +86,12 @@ def with_items(served: ServedModel, items: pd.DataFrame) -> ServedModel:
     rows, listable = np.arange(len(ids)), np.pad(old.listable, (0, len(added)))
     rows[codes], listable[codes] = len(old.ids) + np.arange(len(items)), True
     columns = pa.concat_tables([old.columns, item_table(items, schema)]).take(rows)
-    ranker, all_added = served.ranker.with_new_items(len(added)), pa.concat_tables([old.added, added])
-    catalogue = Catalogue(columns, listable, all_added, old.types, ranker.unsold)
+    ranker, all_added = (
+        served.ranker.with_new_items(len(added)),
+        pa.concat_tables([old.added, added]),
+    )
+    is_new = np.pad(old.new, (0, len(added)), constant_values=True)
+    catalogue = Catalogue(columns, listable, all_added, old.types, is_new)
 
     manifest = served.manifest.model_copy(update={"outside_catalogue": int((~listable).sum())})
     new = manifest.grid.items(_new_vectors(served.model, added), served.ranker.new_item_bias)
@@ -104,20 +109,15 @@ def with_items(served: ServedModel, items: pd.DataFrame) -> ServedModel:
 
 
 def _with_tables(served: ServedModel, precompute: bool) -> ServedModel:
-    served = replace(served, stored_baskets=None)
-    if precompute:
-        served = replace(served, stored_baskets=served.baskets)
-    if not served.ranker.terms.trees:
+    served = replace(served, tables=None, stored_heads=None, stored_related=None)
+    if served.ranker.terms.trees:
+        ordered, popularity = served.manifest.columns.clock != "none", served.ranker.popularity
+        tables = Tables.count(served.users.histories, served.item_features, popularity, ordered)
+        served = replace(served, tables=tables)
+    if not precompute:
         return served
-    features = served.model.features.items
-    if (added := served.encoder.added_item_features) is not None:
-        features = FeatureRows.concat([features, added])
-    ordered = served.manifest.columns.clock != "none"
-    tables = Tables.count(served.users.histories, features, served.ranker.popularity, ordered)
-    served = replace(served, tables=tables, stored_heads=None)
-    if precompute and served.heads:
-        return replace(served, stored_heads=served.heads.precomputed(served.stored_queries))
-    return served
+    heads = served.heads and served.heads.precomputed(served.stored_queries)
+    return replace(served, stored_heads=heads, stored_related=served.related)
 
 
 def _served_schema(trained: Schema, today: Schema) -> Schema:

@@ -14,11 +14,11 @@ from towerline.retrieval.queries import Query, Ranking
 from towerline.retrieval.retriever import Retriever
 from towerline.retrieval.state_reader import checked_values
 
-USER_KEY, ITEM_KEY = "user_id", "query_item_id"
+KEYS = {"user": "user_id", "item": "query_item_id"}
 _LIST = {"item_id": pa.string(), "rank": pa.int32(), "score": pa.float32()}
 _EXPLANATION = {"reason": pa.string(), "reason_item_id": pa.string()}
 _STATUS = {"status": pa.string()}
-_RESERVED = {USER_KEY, ITEM_KEY, *_LIST, *_EXPLANATION, *_STATUS}
+_RESERVED = {*KEYS.values(), *_LIST, *_EXPLANATION, *_STATUS}
 _ROWS_PER_BLOCK, _LISTS_PER_BLOCK = 500_000, 8_192
 
 
@@ -43,7 +43,7 @@ def user_lists(
         return retriever.rank(block, k, context=contexts, options=options)
 
     k = min(k, len(retriever.item_ids))
-    return _blocks(retriever, USER_KEY, users, k, options, ranking)
+    return _blocks(retriever, KEYS["user"], users, k, options, ranking)
 
 
 def item_lists(
@@ -60,7 +60,7 @@ def item_lists(
         return ask(retriever.item_codes(block), k, options)
 
     k = min(k, len(retriever.item_ids))
-    return _blocks(retriever, ITEM_KEY, items, k, options, ranking)
+    return _blocks(retriever, KEYS["item"], items, k, options, ranking)
 
 
 def reranked_lists(
@@ -74,7 +74,7 @@ def reranked_lists(
     for block in _in_blocks(users, len(items) + options.offset):
         queries = [query.model_copy(update={"user": user}) for user in block]
         lists = retriever.answerer.rerank(queries, items, options)
-        yield as_rows(retriever, USER_KEY, block, lists, options, with_status=True)
+        yield as_rows(retriever, KEYS["user"], block, lists, options, with_status=True)
 
 
 def as_rows(

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from towerline import ragged
 from towerline.data.columns import COLUMN_TYPES, ID
+from towerline.index.item_sets import ItemSets
 from towerline.retrieval.ids import codes_of, id_index
 from towerline.schema import ITEM, NEW, Schema
 
@@ -31,8 +32,8 @@ class Catalogue:
     """All feature columns of the added items, which the towers know by those alone."""
     types: Mapping[str, str]
     """The schema's `rule_columns`."""
-    unsold: np.ndarray
-    """bool[items]: those that nobody has had."""
+    new: np.ndarray
+    """bool[items]: those that nobody has had, returned or disliked."""
 
     @cached_property
     def ids(self) -> pd.Index:
@@ -59,7 +60,7 @@ class Catalogue:
     @cached_property
     def _arrays(self) -> dict[str, pa.Array]:
         own = {name: self.columns[name].combine_chunks() for name in self.columns.column_names}
-        return {NEW: pa.array(self.unsold.astype(float))} | own
+        return {NEW: pa.array(self.new.astype(float))} | own
 
     def updated(self, changes: Iterable[pa.Table]) -> Self:
         """Each table has ids, and new cells for their columns. Unknown ids are passed over."""
@@ -80,14 +81,18 @@ class Catalogue:
 
     @classmethod
     def load(
-        cls, folder: Path, all_listable: bool, types: Mapping[str, str], unsold: np.ndarray
+        cls, folder: Path, all_listable: bool, types: Mapping[str, str], new: np.ndarray
     ) -> Self:
         columns = read_table(folder / "columns.parquet")
         if all_listable:
             listable = np.ones(len(columns), bool)
         else:
             [listable] = ragged.map_arrays(folder, ["in_catalogue"])
-        return cls(columns, listable, read_table(folder / "added.parquet"), types, unsold)
+        return cls(columns, listable, read_table(folder / "added.parquet"), types, new)
+
+
+def new_items(unsold: np.ndarray, dislikes: ItemSets) -> np.ndarray:
+    return unsold & (np.bincount(dislikes.items, minlength=len(unsold)) == 0)
 
 
 def item_table(items: pd.DataFrame, schema: Schema) -> pa.Table:

@@ -52,7 +52,10 @@ class Asked:
         rest = self.scorer.top(count, Eligibility(given, "allow", ItemSets.of_lists(first.items)))
         empty, filled = first.items < 0, rest != NOTHING
         if given.any():
-            first.items[empty], first.scores[empty] = items_of(rest[filled]), scores_of(rest[filled])
+            first.items[empty], first.scores[empty] = (
+                items_of(rest[filled]),
+                scores_of(rest[filled]),
+            )
         return first, lengths
 
 

@@ -15,9 +15,9 @@ MOST_FIELDS = 64
 class Options(ListRules):
     """Rules that are given here add to those of the named list, and of `lists.default`."""
 
-    allow: Annotated[Ids, Several] | None = None
+    allow: Ids | None = None
     """Only these items qualify. Ids that the model lacks are passed over."""
-    deny: Annotated[Ids, Several] = ()
+    deny: Ids = ()
     """These items do not qualify."""
     pin: Annotated[Ids, Field(max_length=MOST_PLACES), Several] = ()
     """Items that come first, in this order, where they qualify."""

@@ -90,7 +90,7 @@ class Ranking:
     personal: np.ndarray
     """bool[n]; False where nothing is known of the user, and the list is by popularity."""
     reasons: np.ndarray | None = None
-    """int8[n, k], each a `Reason`. Without `explain`, only the places that rules filled have one."""
+    """int8[n, k], each a `Reason`. It is given with `explain`."""
     causes: np.ndarray | None = None
     """With `explain`, int32[n, k]: the item of each `Reason.ITEM`, or -1."""
 

@@ -7,19 +7,17 @@ import numpy as np
 from towerline.index.exact import search_exactly
 from towerline.index.grid import Grid
 from towerline.index.item_sets import ItemSets
-from towerline.index.keys import items_of
 from towerline.ranking.candidates import SeenItems
-from towerline.ranking.item_tables import WeightedEvents
+from towerline.ranking.item_tables import ItemTable, WeightedEvents
 from towerline.retrieval.folder import ServedModel
 from towerline.retrieval.query_encoder import EncodedQueries
 from towerline.retrieval.scorer import Scorer
 from towerline.retrieval.sources import NearestItems, PopularItems, RepeatItems
 from towerline.threads import chunks
 
-# The weights of the cosine, in log-odds.
+# The weights of the vectors' cosine, and of the columns', in log-odds.
 _SIMILAR, _TOGETHER = Grid.spanning(15, largest_trend=0), Grid.spanning(5, largest_trend=0)
-# How many items are taken to be new rather than dead stock, as a share of those that have sold.
-_NEW_SHARE = 0.05
+_LIKENESS = np.float32(6)
 # The weight of popularity beside the shares of baskets.
 _PRIOR = 0.3
 
@@ -31,22 +29,19 @@ class RelatedItems:
         self._served, self._vectors, self._fallback = served, served.index.vectors, fallback
 
     def similar(self, items: ItemSets) -> Scorer:
-        """The cosine, less a penalty for the items that few people take."""
-        none = ItemSets.empty(len(items))
-        lifted = SeenItems(none.offsets, none.items, np.empty(0, np.float32))
-        return self._scorer(items, _SIMILAR, self._demand, lifted)
+        """The vectors' cosine, plus the likeness of the columns, less a penalty for low demand."""
+        found, likeness = _means(self._served.related.lookalikes, items)
+        bonus = _LIKENESS * likeness
+        return self._scorer(
+            items, _SIMILAR, self._demand, SeenItems(found.offsets, found.items, bonus)
+        )
 
     def together(self, baskets: ItemSets) -> Scorer:
         """The cosine, plus the log of the item's smoothed share of the basket's items' baskets."""
-        lifted = [self._lifts(baskets.take(rows)) for rows in chunks(len(baskets))]
-        return self._scorer(baskets, _TOGETHER, self._log_prior, SeenItems.concat(lifted))
-
-    def _lifts(self, baskets: ItemSets) -> SeenItems:
-        weights = 1 / baskets.lengths[baskets.rows].astype(np.float32)
-        sums = self._served.baskets.sums(WeightedEvents(baskets.rows, baskets.items, weights[None]))
-        bonus = np.log1p(sums.values[0, :-1] / np.exp(self._log_prior[items_of(sums.pairs)]))
-        found = ItemSets.of_pairs(sums.pairs, len(baskets))
-        return SeenItems(found.offsets, found.items, bonus)
+        found, shares = _means(self._served.related.baskets, baskets)
+        bonus = np.log1p(shares / np.exp(self._log_prior[found.items]))
+        lifted = SeenItems(found.offsets, found.items, bonus)
+        return self._scorer(baskets, _TOGETHER, self._log_prior, lifted)
 
     def _scorer(self, asked: ItemSets, grid: Grid, bias: np.ndarray, lifted: SeenItems) -> Scorer:
         """`lifted` takes the place of a user's own items: each is scored, with its bonus."""
@@ -61,23 +56,24 @@ class RelatedItems:
 
     @cached_property
     def _demand(self) -> np.ndarray:
-        """Near 0 for what sells well, and log(1/2) for the median item.
-
-        One that never sold counts as the median item times the chance that it is new.
-        """
-        served, signals = self._served, self._served.ranker.signals
-        demand = np.exp(signals["seasonal" if served.ranker.terms.span else "popular"][:-1])
-        if (unsold := served.catalogue.unsold).all():
-            return np.zeros_like(demand)
-        share = demand / (demand + np.median(demand[~unsold]))
-        trained = np.arange(len(unsold)) < len(unsold) - len(served.catalogue.added)
-        doubtful = unsold & trained & served.catalogue.listable
-        share[unsold] = 0.5
-        share[doubtful] *= min(1, _NEW_SHARE * (~unsold).sum() / max(doubtful.sum(), 1))
-        return np.log(share)
+        """Near 0 for what sells well, and log(1/2) for the median item, as for a new one."""
+        ranker = self._served.ranker
+        demand = np.exp(ranker.signals["seasonal" if ranker.terms.span else "popular"][:-1])
+        share = demand / (demand + np.median(demand[~ranker.unsold]))
+        return np.log(np.where(ranker.unsold, self._served.chance_of_selling / 2, share))
 
     @cached_property
     def _log_prior(self) -> np.ndarray:
-        popularity = self._served.ranker.popularity
-        popularity = popularity + np.where(self._served.catalogue.unsold, self._demand, 0)
-        return (popularity - np.log(np.exp(popularity).sum() / _PRIOR)).astype(np.float32)
+        odds = np.exp(self._served.ranker.popularity) * self._served.chance_of_selling
+        return np.log(_PRIOR * odds / odds.sum())
+
+
+def _means(table: ItemTable, asked: ItemSets) -> tuple[ItemSets, np.ndarray]:
+    """For each query, the mean of its items' rows of `table`."""
+    sets, values = [], []
+    for part in map(asked.take, chunks(len(asked))):
+        weights = 1 / part.lengths[part.rows].astype(np.float32)
+        sums = table.sums(WeightedEvents(part.rows, part.items, weights[None]))
+        sets.append(ItemSets.of_pairs(sums.pairs, len(part)))
+        values.append(sums.values[0, :-1])
+    return ItemSets.concat(sets), np.concatenate(values)

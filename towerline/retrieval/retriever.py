@@ -76,9 +76,9 @@ class Retriever:
         """
         if Path(folder, MANIFEST).is_file():
             return cls(ServedModel.load(Path(folder)))
-        from towerline.registry import resolve_model
+        from towerline.registry.resolving import resolve_with_updates
 
-        files, changes = resolve_model(folder)
+        files, changes = resolve_with_updates(folder)
         return cls(revising.with_changes(ServedModel.load(files), changes))
 
     def save(self, folder: Path | str) -> None:

@@ -2,9 +2,8 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -40,7 +39,10 @@ class StateReader:
             fresh = FreshEvents.read(histories, schema, self._item_ids)
             undated, taken, disliked = fresh.taken, fresh.taken, fresh.disliked
             if (is_dated := taken.times != UNDATED).any():
-                undated, revised = taken.where(~is_dated), self._revised(codes, taken.where(is_dated))
+                undated, revised = (
+                    taken.where(~is_dated),
+                    self._revised(codes, taken.where(is_dated)),
+                )
             if schema.clock == "time" and schema.dislike:
                 # The store knows how the events up to its latest one came out.
                 taken = taken.where(taken.times > self._latest)

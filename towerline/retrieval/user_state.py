@@ -93,5 +93,3 @@ class UserStates:
             fresh=None if fresh is None else fresh.where(fresh.items != items[fresh.rows]),
             revised=RevisedEvents(changed, rest, is_recent),
         )
-
-

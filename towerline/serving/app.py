@@ -27,6 +27,8 @@ def create_app(model: LiveModel, monitor: Monitor, name: str, token: str | None)
     posts: dict[str, tuple[Any, type[BaseModel], type]] = {
         "/recommend": (endpoints.recommend, messages.RecommendRequest, Recommendations),
         "/similar": (endpoints.similar, messages.SimilarRequest, Recommendations),
+        "/together": (endpoints.together, messages.TogetherRequest, Recommendations),
+        "/rerank": (endpoints.rerank, messages.RerankRequest, Recommendations),
         f"/v1/models/{name}:predict": predict,
         os.environ.get("AIP_PREDICT_ROUTE") or "/predict": predict,
     }

@@ -3,10 +3,10 @@
 import asyncio
 from collections import defaultdict
 
-from towerline.retrieval import Filter, Query, Recommendations, Retriever
-from towerline.retrieval.rules import Seen
+from towerline.retrieval import Query, Recommendations, Retriever
+from towerline.serving.messages import Parameters
 
-_Pending = list[tuple[Query, asyncio.Future[Recommendations]]]
+_Pending = list[tuple[Query, Parameters, asyncio.Future[Recommendations]]]
 
 
 class Batcher:
@@ -16,33 +16,36 @@ class Batcher:
     """
 
     def __init__(self) -> None:
-        self._pending: dict[tuple[Retriever, int, Seen | None], _Pending] = defaultdict(list)
+        self._pending: dict[tuple[Retriever, tuple], _Pending] = defaultdict(list)
 
     async def answer(
-        self, retriever: Retriever, query: Query, k: int, seen: Seen | None
+        self, retriever: Retriever, query: Query, options: Parameters
     ) -> Recommendations:
         loop = asyncio.get_running_loop()
         if not self._pending:
             loop.call_soon(self._flush)
-        self._pending[retriever, k, seen].append((query, result := loop.create_future()))
+        alike = options.k, options.offset, options.fields, options.rules_key
+        self._pending[retriever, alike].append((query, options, result := loop.create_future()))
         return await result
 
     def _flush(self) -> None:
         pending, self._pending = self._pending, defaultdict(list)
-        for (retriever, k, seen), batch in pending.items():
-            _answer(retriever, [pair for pair in batch if not pair[1].done()], k, Filter(seen=seen))
+        for (retriever, _), batch in pending.items():
+            if waiting := [each for each in batch if not each[-1].done()]:
+                _answer(retriever, waiting)
 
 
-def _answer(retriever: Retriever, batch: _Pending, k: int, only: Filter) -> None:
+def _answer(retriever: Retriever, batch: _Pending) -> None:
+    queries, [options, *_], results = zip(*batch, strict=True)
     try:
-        lists = retriever.answer([query for query, _ in batch], k, only)
+        lists = retriever.answerer.recommend(queries, options.k, options)
     except Exception as error:
         if len(batch) == 1:
-            batch[0][1].set_exception(error)
+            results[0].set_exception(error)
             return
         # One caller's mistake must not fail the others.
-        for pair in batch:
-            _answer(retriever, [pair], k, only)
+        for each in batch:
+            _answer(retriever, [each])
     else:
-        for (_, result), one in zip(batch, lists, strict=True):
+        for result, one in zip(results, lists, strict=True):
             result.set_result(one)

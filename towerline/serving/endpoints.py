@@ -2,8 +2,6 @@
 
 import hmac
 import time
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from fastapi import HTTPException, Request, Response
@@ -12,16 +10,14 @@ from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 
 from towerline.errors import TowerlineError
-from towerline.retrieval import Query, Recommendations, Retriever
 from towerline.serving import messages
 from towerline.serving.batching import Batcher
 from towerline.serving.live import LiveModel, Loaded
 from towerline.serving.monitor import Monitor
+from towerline.serving.questions import cheap_query, jobs_of
 from towerline.serving.workers import Workers
 
 _LONGEST_MESSAGE = 300
-_MOST_ITEMS_IN_A_CHEAP_QUERY = 100
-_INSTANCES_PER_TURN = 50
 
 
 class Endpoints:
@@ -31,15 +27,23 @@ class Endpoints:
 
     async def recommend(self, request: Request) -> Response:
         """A list for a known user, with or without fresh events, or for an anonymous one."""
-        return await self._respond(request, "recommend", messages.RecommendRequest, _recommend)
+        return await self._respond(request, "recommend", messages.RecommendRequest)
 
     async def similar(self, request: Request) -> Response:
-        """The items nearest to one item."""
-        return await self._respond(request, "similar", messages.SimilarRequest, _similar)
+        """Items to take in place of one item."""
+        return await self._respond(request, "similar", messages.SimilarRequest)
+
+    async def together(self, request: Request) -> Response:
+        """Items to go with a basket."""
+        return await self._respond(request, "together", messages.TogetherRequest)
+
+    async def rerank(self, request: Request) -> Response:
+        """Every given item, in one user's order."""
+        return await self._respond(request, "rerank", messages.RerankRequest)
 
     async def predict(self, request: Request) -> Response:
         """A list for each instance, in the format of Vertex AI and of KServe's v1 protocol."""
-        return await self._respond(request, "predict", messages.PredictRequest, _predict)
+        return await self._respond(request, "predict", messages.PredictRequest)
 
     def admit(self, request: Request) -> None:
         if self._token is None:
@@ -55,31 +59,25 @@ class Endpoints:
             raise HTTPException(503, "the model is still loading", {"Retry-After": "1"})
         return self._model.current
 
-    async def _respond[Body: BaseModel](
-        self,
-        request: Request,
-        route: str,
-        kind: type[Body],
-        answer: Callable[[Retriever, Body], list[Recommendations]],
-    ) -> Response:
+    async def _respond(self, request: Request, route: str, kind: type[BaseModel]) -> Response:
         started, status = time.perf_counter(), 500
         try:
             self.admit(request)
             body = _checked(kind, await _read(request))
             loaded = self.loaded()
             try:
-                if cheap := _cheap_query(body):
-                    query, only = cheap
-                    lists = [await self._batcher.answer(loaded.retriever, query, only.k, only.seen)]
+                if cheap := cheap_query(loaded.retriever, body):
+                    lists = [await self._batcher.answer(loaded.retriever, *cheap)]
                 else:
-                    jobs = [partial(answer, loaded.retriever, part) for part in _parts(body)]
+                    jobs = jobs_of(loaded.retriever, body)
                     size = len(getattr(body, "instances", [body]))
                     lists = await self._workers.run(jobs, size, request)
             except TowerlineError as error:
                 raise HTTPException(422, _brief(str(error))) from None
             for one in lists:
                 self._monitor.lists.labels("personal" if one.personal else "fallback").inc()
-            content, status = {"predictions": lists} if route == "predict" else lists[0], 200
+            answers = [one.as_dict() for one in lists]
+            content, status = {"predictions": answers} if route == "predict" else answers[0], 200
             return as_json(content, headers={"X-Model-Version": loaded.version})
         except HTTPException as error:
             status = error.status_code
@@ -90,49 +88,6 @@ class Endpoints:
 
 def as_json(content: Any, status: int = 200, headers: Any = None) -> Response:
     return Response(to_json(content), status, headers, "application/json")
-
-
-def _recommend(retriever: Retriever, body: messages.RecommendRequest) -> list[Recommendations]:
-    return retriever.answer([body], body.k, body)
-
-
-def _similar(retriever: Retriever, body: messages.SimilarRequest) -> list[Recommendations]:
-    return retriever.answer_similar([body.item], body.k, body)
-
-
-def _predict(retriever: Retriever, body: messages.PredictRequest) -> list[Recommendations]:
-    only = body.parameters or messages.Parameters()
-    queries = [one for one in body.instances if one.item is None]
-    items = [one.item for one in body.instances if one.item is not None]
-    for_users = iter(retriever.answer(queries, only.k, only) if queries else [])
-    for_items = iter(retriever.answer_similar(items, only.k, only) if items else [])
-    return [next(for_users if one.item is None else for_items) for one in body.instances]
-
-
-def _parts[Body: BaseModel](body: Body) -> list[Body]:
-    """A batch in parts, between which other requests get a turn."""
-    if not isinstance(body, messages.PredictRequest):
-        return [body]
-    starts = range(0, len(body.instances), _INSTANCES_PER_TURN)
-    parts = (body.instances[start : start + _INSTANCES_PER_TURN] for start in starts)
-    return [body.model_copy(update={"instances": part}) for part in parts]
-
-
-def _cheap_query(body: BaseModel) -> tuple[Query, messages.Parameters] | None:
-    """A single short, unfiltered list takes less time than handing it to a thread would."""
-    query: Query
-    only: messages.Parameters
-    if isinstance(body, messages.RecommendRequest):
-        query = only = body
-    elif isinstance(body, messages.PredictRequest) and len(body.instances) == 1:
-        if body.instances[0].item is not None:
-            return None
-        query, only = body.instances[0], body.parameters or messages.Parameters()
-    else:
-        return None
-    is_filtered = only.where or only.allow is not None or only.deny
-    is_short = max(only.k, len(query.history)) <= _MOST_ITEMS_IN_A_CHEAP_QUERY
-    return (query, only) if is_short and not is_filtered else None
 
 
 async def _read(request: Request) -> bytes:

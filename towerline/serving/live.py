@@ -1,10 +1,12 @@
-"""The model being served, which follows a root's live pointer."""
+"""The model being served, which follows a root's live pointer and its items' updates."""
 
 import logging
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from filelock import FileLock
@@ -13,6 +15,7 @@ from pydantic import BaseModel
 from towerline.errors import TowerlineError
 from towerline.index.sharing import sharing_vectors
 from towerline.registry import Registry, find_version, resolve_model
+from towerline.registry.item_updates import ItemUpdates
 from towerline.retrieval import Retriever
 from towerline.serving.monitor import Monitor
 from towerline.serving.scratch import Lease
@@ -34,20 +37,31 @@ class Loaded:
     """The epoch second of the newest event. Without timestamps, that when the log was read."""
     files: Lease | None = None
     """Keeps a bucket's files until every worker has dropped this version."""
+    read_at: datetime | None = None
+    """When its run read the data."""
+    stamp: bytes | None = None
+    """That of the item updates which it has."""
 
 
 class _Fetched(BaseModel):
     """What the first worker to fetch a version tells the others."""
 
     folder: Path
-    read_at: float | None = None
+    read_at: datetime | None = None
 
 
 class LiveModel:
     """Each worker has one. They share a version's files through the server's folder, `scratch`."""
 
-    def __init__(self, location: str, monitor: Monitor, scratch: Path, shared: bool) -> None:
-        self._location, self._monitor = location, monitor
+    def __init__(
+        self,
+        location: str,
+        monitor: Monitor,
+        scratch: Path,
+        shared: bool,
+        lists: dict[str, Any] | None,
+    ) -> None:
+        self._location, self._monitor, self._lists = location, monitor, lists
         self._versions, self._shared = scratch / "versions", shared
         self._source, self._pinned = find_version(location)
         self._root = self._source if isinstance(self._source, Registry) else None
@@ -67,16 +81,20 @@ class LiveModel:
     def follow(self, stop: threading.Event, interval: float) -> None:
         """Switch to each version that goes live, once it has been checked and has answered."""
         # All workers look at the same moments, so that they switch together.
-        while not self._pinned and not stop.wait(interval - time.monotonic() % interval):
+        while self._root and not stop.wait(interval - time.monotonic() % interval):
             assert self.current
             version = None
             try:
-                version = self._live_id()
+                self.current = self._with_updates(self.current)
+            except Exception as error:  # Whatever went wrong, the old model must go on serving.
+                self._report(error)
+            try:
+                version = self._pinned or self._live_id()
                 if version in (None, self.current.version):
                     continue
                 if version and time.monotonic() >= self._retry_at.get(version, 0):
                     self._switch(version)
-            except Exception as error:  # Whatever went wrong, the old model must go on serving.
+            except Exception as error:
                 if version:
                     self._retry_at = {version: time.monotonic() + _SECONDS_BEFORE_RETRY}
                 self._report(error)
@@ -89,11 +107,27 @@ class LiveModel:
         fetched = self._fetch_once(version, files.folder)
         with sharing_vectors(files.folder if self._shared else None):
             retriever = Retriever.load(fetched.folder)
+        if self._lists is not None:
+            retriever = retriever.with_lists(self._lists)
         retriever.warm_up()
-        data_time = retriever.ranker.now if retriever.schema.timestamp else fetched.read_at
-        self.current = Loaded(version, retriever, data_time, files)
+        read_at = fetched.read_at.timestamp() if fetched.read_at else None
+        data_time = retriever.ranker.now if retriever.schema.timestamp else read_at
+        loaded = Loaded(version, retriever, data_time, files, fetched.read_at)
+        self.current = self._with_updates(loaded)
         self._monitor.serving(version, data_time)
         logger.info("serving %s", version)
+
+    def _with_updates(self, loaded: Loaded) -> Loaded:
+        if not (self._root and loaded.read_at):
+            return loaded
+        updates, retriever = ItemUpdates(self._root.storage), loaded.retriever
+        if (stamp := updates.stamp()) == loaded.stamp:
+            return loaded
+        if changes := updates.since(loaded.read_at):
+            retriever = retriever.with_changes(changes)
+            retriever.warm_up()
+            logger.info("items of %s updated", loaded.version)
+        return replace(loaded, retriever=retriever, stamp=stamp)
 
     def _fetch_once(self, version: str, into: Path) -> _Fetched:
         """One worker downloads and verifies the version, while the others wait."""
@@ -103,7 +137,7 @@ class LiveModel:
         with FileLock(into / "fetching.lock"):
             if stored := notes.read("fetched.json"):
                 return _Fetched.model_validate_json(stored.content)
-            read_at = self._source.version(version).lineage.started.timestamp()
+            read_at = self._source.version(version).lineage.started
             fetched = _Fetched(folder=self._source.fetch(version, "serving", into), read_at=read_at)
             notes.write("fetched.json", fetched.model_dump_json().encode())
             return fetched

@@ -1,11 +1,12 @@
 """The bodies of requests and responses, and their limits."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
-from towerline.retrieval import Filter, Query, Recommendations
-from towerline.retrieval.queries import Id
+from towerline.retrieval import Options, Query, Recommendations
+from towerline.retrieval.explaining import MOST_EXPLAINED
+from towerline.retrieval.queries import Basket, GivenItems, Id
 from towerline.strict import StrictModel
 
 MOST_BYTES = 1_500_000  # Vertex AI's own limit.
@@ -15,11 +16,7 @@ MOST_ITEMS_PER_RESPONSE = 100_000
 MOST_CONDITIONS = 32
 
 
-class Parameters(Filter):
-    """How long lists are, and which items qualify."""
-
-    k: int = Field(default=10, ge=1, le=MOST_K)
-
+class Rules(Options):
     @model_validator(mode="after")
     def _few_conditions(self) -> Self:
         if len(self.where) > MOST_CONDITIONS:
@@ -27,26 +24,50 @@ class Parameters(Filter):
         return self
 
 
+class Parameters(Rules):
+    """How long lists are, and their rules."""
+
+    k: int = Field(default=10, ge=1, le=MOST_K)
+
+
 class RecommendRequest(Query, Parameters):
     """Whom a list is for, and what it may hold."""
 
 
 class SimilarRequest(Parameters):
-    """The item whose neighbours are wanted."""
+    """The item for which substitutes are wanted."""
 
     item: Id
 
 
+class TogetherRequest(Basket, Parameters):
+    """The basket for which complements are wanted."""
+
+
+class RerankRequest(Query, Basket, Rules):
+    """The items, and in whose order to put them."""
+
+
 class Instance(Query):
-    """A query, or else the item whose neighbours are wanted."""
+    """A query; `item` for `similar`; `items` for `together`; or a query and `items` to rerank."""
 
     item: Id | None = None
+    items: GivenItems | None = None
 
     @model_validator(mode="after")
     def _one_question(self) -> Self:
-        if self.item is not None and (self.user or self.history or self.features or self.context):
+        others = self.user or self.history or self.features or self.context or self.items
+        if self.item is not None and others:
             raise ValueError("'item' asks for similar items, and takes no other key")
         return self
+
+    @property
+    def question(self) -> Literal["recommend", "similar", "together", "rerank"]:
+        if self.item is not None:
+            return "similar"
+        if self.items is None:
+            return "recommend"
+        return "together" if self.model_fields_set.isdisjoint(Query.model_fields) else "rerank"
 
 
 def _as_instance(value: Any) -> Any:
@@ -62,9 +83,16 @@ class PredictRequest(StrictModel):
     parameters: Parameters | None = None
 
     @model_validator(mode="after")
-    def _bounded_response(self) -> Self:
-        if self.parameters and self.parameters.k * len(self.instances) > MOST_ITEMS_PER_RESPONSE:
-            raise ValueError(f"instances: their number times k exceeds {MOST_ITEMS_PER_RESPONSE:,}")
+    def _bounded_work(self) -> Self:
+        given = self.parameters or Parameters()
+        places = sum(max(given.offset + given.k, len(one.items or ())) for one in self.instances)
+        if places > MOST_ITEMS_PER_RESPONSE:
+            raise ValueError(
+                f"instances: their number times k exceeds {MOST_ITEMS_PER_RESPONSE:,}, with any "
+                "offset and items counted"
+            )
+        if given.explain and len(self.instances) > MOST_EXPLAINED:
+            raise ValueError(f"instances: at most {MOST_EXPLAINED} can be explained at once")
         return self
 
 

@@ -28,13 +28,17 @@ class Service:
         name: str = "towerline",
         token: str | None = None,
         poll: float = 5,
+        lists: dict[str, Any] | None = None,
         scratch: Path | None = None,
         worker: int | None = None,
     ) -> None:
-        """`scratch` and `worker` are a supervisor's folder, and this process's number under it."""
+        """`lists` replace those of every version.
+
+        `scratch` and `worker` are a supervisor's folder, and this process's number under it.
+        """
         self._scratch, self._poll = server_folder(scratch), poll
         monitor = Monitor(self._scratch.folder, worker)
-        self.model = LiveModel(model, monitor, self._scratch.folder, shared=worker is not None)
+        self.model = LiveModel(model, monitor, self._scratch.folder, worker is not None, lists)
         self._uvicorn = self._http_server(
             uvicorn.Config(
                 create_app(self.model, monitor, name, token),

@@ -5,7 +5,9 @@ from tempfile import TemporaryDirectory
 
 from towerline.evaluation.refresh_checks import fault_of
 from towerline.registry import Lineage
+from towerline.registry.item_updates import ItemUpdates
 from towerline.retrieval import Retriever
+from towerline.schema import ITEM
 from towerline.steps.context import StepContext, refuse, step
 from towerline.steps.plan import RunPlan, write_text
 
@@ -16,10 +18,15 @@ def publish(*, plan: Path, evaluated: Path, serving: Path, report: Path) -> list
     with step("publish", planned.root, planned.run_id) as run:
         if not (run.record.verdict and run.record.verdict.promote):
             refuse("publish", "The model has not passed the gate.")
-        if fault := fault_of(Retriever.load(serving), Retriever.load(evaluated), planned.settings):
+        model = Retriever.load(serving)
+        if fault := fault_of(model, Retriever.load(evaluated), planned.settings):
             run.end("refused", fault)
             run.write_report()
             refuse("publish", fault)
+        if attributes := model.schema.attributes:
+            # Kept beside the versions too, so that a rollback does not bring older stock back.
+            stock = model.catalogue.columns.select([ITEM, *attributes]).filter(model.in_catalogue)
+            ItemUpdates(run.registry.storage).record(stock, planned.lineage.started)
         went_live = _store(run, planned, {"evaluated": evaluated, "serving": serving}, report)
         run.update(version=planned.run_id)
         if went_live:

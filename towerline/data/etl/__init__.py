@@ -1,5 +1,5 @@
 """The DuckDB job that turns sources into an event log. `tables.py` shows its data flow."""
 
-from towerline.data.etl.job import ingest, read_items
+from towerline.data.etl.job import ingest, read_ids, read_items
 
-__all__ = ["ingest", "read_items"]
+__all__ = ["ingest", "read_ids", "read_items"]

@@ -19,7 +19,7 @@ from towerline.data.etl.splitting import method_for
 from towerline.data.etl.writing import write_log
 from towerline.data.log import EventLog
 from towerline.data.sources import Input, Source
-from towerline.schema import ITEM, Schema
+from towerline.schema import ITEM, FileLayout, Schema
 
 logger = logging.getLogger(__name__)
 _DEFAULTS = Settings()
@@ -69,6 +69,13 @@ def read_items(schema: Schema, items: Input) -> pd.DataFrame:
     typed = typed_table(frame, {name: columns[name] for name in columns if name in frame})
     typed.insert(0, ITEM, frame[schema.item_id])
     return typed
+
+
+def read_ids(table: Input, id_name: str) -> list[str]:
+    """The distinct values of a table's id column."""
+    source = Source(table, "items", FileLayout(), {id_name: "id"})
+    with open_database(_DEFAULTS.data.memory_mb) as db:
+        return read_entity_table(db, source, id_name, {}, [])[id_name].to_pylist()
 
 
 def _item_source(schema: Schema, items: Input) -> Source:
