@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from towerline.config.data import DataSettings, SplitSettings
+from towerline.config.deploy import DeploySettings
 from towerline.config.evaluation import EvaluationSettings, GateSettings
 from towerline.config.inputs import InputSettings, relative_to
 from towerline.config.lists import Lists, check_lists, rules_of, usable_type
@@ -41,6 +42,8 @@ class Settings(StrictModel):
     """The rules of each named list. Those of `default` hold for every list."""
     bulk: BulkSettings = BulkSettings()
     platform: PlatformSettings = PlatformSettings()
+    # Never dumped: resizing an endpoint is no reason to train again.
+    deploy: DeploySettings = Field(DeploySettings(), exclude=True)
 
     @model_validator(mode="after")
     def _bulk_list_exists(self) -> Self:
