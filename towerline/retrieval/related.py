@@ -19,7 +19,7 @@ from towerline.threads import chunks
 _SIMILAR, _TOGETHER = Grid.spanning(15, largest_trend=0), Grid.spanning(5, largest_trend=0)
 _LIKENESS = np.float32(6)
 # The weight of popularity beside the shares of baskets.
-_PRIOR = 0.3
+_PRIOR = 0.5
 
 
 class RelatedItems:
@@ -30,18 +30,18 @@ class RelatedItems:
 
     def similar(self, items: ItemSets) -> Scorer:
         """The vectors' cosine, plus the likeness of the columns, less a penalty for low demand."""
-        found, likeness = _means(self._served.related.lookalikes, items)
+        found, likeness = _means(self._served.lookalikes, items)
         bonus = _LIKENESS * likeness
         return self._scorer(
             items, _SIMILAR, self._demand, SeenItems(found.offsets, found.items, bonus)
         )
 
     def together(self, baskets: ItemSets) -> Scorer:
-        """The cosine, plus the log of the item's smoothed share of the basket's items' baskets."""
-        found, shares = _means(self._served.related.baskets, baskets)
+        """The cosine, plus the logs of the item's smoothed share of baskets and of its growth."""
+        found, shares = _means(self._served.baskets, baskets)
         bonus = np.log1p(shares / np.exp(self._log_prior[found.items]))
         lifted = SeenItems(found.offsets, found.items, bonus)
-        return self._scorer(baskets, _TOGETHER, self._log_prior, lifted)
+        return self._scorer(baskets, _TOGETHER, self._log_prior + self._growth, lifted)
 
     def _scorer(self, asked: ItemSets, grid: Grid, bias: np.ndarray, lifted: SeenItems) -> Scorer:
         """`lifted` takes the place of a user's own items: each is scored, with its bonus."""
@@ -66,6 +66,11 @@ class RelatedItems:
     def _log_prior(self) -> np.ndarray:
         odds = np.exp(self._served.ranker.popularity) * self._served.chance_of_selling
         return np.log(_PRIOR * odds / odds.sum())
+
+    @cached_property
+    def _growth(self) -> np.ndarray | int:
+        signals = self._served.ranker.signals
+        return (signals["recent"] - signals["seasonal"])[:-1] if "recent" in signals else 0
 
 
 def _means(table: ItemTable, asked: ItemSets) -> tuple[ItemSets, np.ndarray]:
