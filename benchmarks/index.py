@@ -61,7 +61,7 @@ def main() -> None:
         model = Retriever.load(index_model.trained_model(options, scratch, "index.recall=1"))
         users = np.random.default_rng(0).permutation(model.user_vectors)
         queries, others = np.split(users, [min(QUERIES, len(users) // 2)])
-        exact = items_of(Index.exact(model.item_vectors).search(queries, K))
+        exact = items_of(Index(model.item_vectors).search(queries, K))
         np.savez(scratch / "case.npz", items=model.item_vectors, queries=queries, exact=exact)
         rows = [
             towerline(Case(scratch), others),

@@ -26,7 +26,7 @@ from towerline import Retriever
 from towerline.data.example import SCHEMA, write_example
 
 TOWERLINE = sys.executable, "-m", "towerline"
-HOME = {
+HOME: dict[str, Any] = {
     "where": ["in_stock=1"],
     "max_per": {"brand": 2},
     "boost": [{"where": ["margin>30"], "by": 1.5}],
@@ -74,7 +74,11 @@ def main() -> None:
             run(root, Path(scratch), options.items, options.events)
         model = Retriever.load(root)
         users = rng.choice(model.user_ids, 5_000)
-        kinds = {"plain": {}, "a named list": {"list": "home"}, "rules in the request": HOME}
+        kinds: dict[str, Any] = {
+            "plain": {},
+            "a named list": {"list": "home"},
+            "rules in the request": HOME,
+        }
         bodies = {name: [{"user": user} | rules for user in users] for name, rules in kinds.items()}
         changed = rng.choice(model.item_ids, min(UPDATED, options.items), replace=False)
         stock = pd.DataFrame(

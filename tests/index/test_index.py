@@ -94,7 +94,7 @@ def test_exact_search_equals_a_full_stable_sort(items, k, distinct, share, tile)
     allowed = None if share is None else np.random.default_rng(0).random(items) < share
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(exact, "_SCORES_PER_TILE", tile)
-        keys = Index.exact(vectors).search(queries, k, excluded, allowed)
+        keys = Index(vectors).search(queries, k, excluded, allowed)
     wanted, scores = by_sorting(vectors, queries, k, excluded, allowed)
     assert items_of(keys).tolist() == wanted.tolist()
     assert scores_of(keys).tolist() == scores.tolist()
@@ -176,7 +176,7 @@ def test_recall_holds_with_exclusions_filters_and_longer_lists(large, k, share):
 @pytest.mark.parametrize("approximate", [False, True])
 def test_lists_do_not_depend_on_the_batch(large, approximate):
     index, _, queries = large
-    index = index if approximate else Index(index.flat)
+    index = index if approximate else Index(index.vectors)
     queries, excluded = np.tile(queries, (3, 1)), some_excluded(600, 50_000, 0.002)
     together = index.search(queries, 100, excluded)
     for size in (1, 7, 50):

@@ -75,7 +75,7 @@ def test_tables_stay_small_where_everything_goes_with_everything():
 
 def test_a_rare_token_makes_items_more_alike_than_a_common_one():
     vectors = content.tfidf(features_of([[0, 1], [1, 2], [0, 2], [0, 2], [0, 2], []]))
-    found = dense(counting.count_lookalikes(vectors, np.zeros(6)))
+    found = dense(counting.count_lookalikes(vectors, np.zeros(6), np.ones(6)))
     assert found[0, 1] > found[0, 2] > found[0, 5] == found[0, 0] == 0
 
 

@@ -1,6 +1,6 @@
 """A grocer with coarse categories, nine tenths of whose catalogue never sold."""
 
-from dataclasses import replace
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -76,11 +76,26 @@ def test_together_finds_the_complement_and_never_the_baskets_own_items(grocer):
     assert figures.precision > 0.9 * figures.cooccurrence
 
 
-def test_a_model_that_stored_no_tables_gives_the_same_lists(grocer):
+def test_a_model_that_stored_no_tables_gives_the_same_lists(grocer, tmp_path):
     model, _, best_sellers = grocer
-    bare = Retriever(replace(model._served, stored_related=None))
+    model.save(tmp_path)
+    shutil.rmtree(tmp_path / "tables")
+    bare = Retriever.load(tmp_path)
     assert bare.together(best_sellers[:3]) == model.together(best_sellers[:3])
     assert bare.similar(best_sellers) == model.similar(best_sellers)
+
+
+def test_an_item_that_never_sold_costs_little_more_than_its_half_precision_vector(grocer, tmp_path):
+    grocer[0].save(tmp_path)
+    parts = (
+        "index/flat.faiss",
+        "recommender/towers/[hi]*y.npy",
+        "recommender/towers/item_v*",
+        "*/*.npz",
+    )
+    files = [file for part in parts for file in tmp_path.glob(part) if file.name != "signals.npz"]
+    assert len(files) == 4
+    assert sum(file.stat().st_size for file in files) < 1.5 * COUNT * 16 * 4
 
 
 def test_baskets_are_visits_and_each_counts_once_however_large():

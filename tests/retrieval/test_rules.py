@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.retrieval.chain import COUNT, ITEMS, WITHDRAWN, event_table
 from towerline import Retriever, Settings, TowerlineError, ingest
 from towerline.index.structures import structures
-from towerline.retrieval import Query, streams
+from towerline.retrieval import Query
 
 ROWS = {row.item: row for row in ITEMS.itertuples()}
 CONDITIONS = {
@@ -74,13 +74,6 @@ def model(request, chain):
     return approximate(
         chain.retriever.first_stage() if "without" in request.param else chain.retriever
     )
-
-
-@pytest.fixture(scope="module", autouse=True)
-def short_pieces():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(streams, "FIRST_PIECE", 12)
-        yield
 
 
 def meets(item, where):

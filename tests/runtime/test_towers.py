@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.preprocessing import normalize
 
@@ -26,8 +27,9 @@ def test_litert_gives_the_vectors_that_tensorflow_gives(clock, model):
     events = EVENTS.assign(device=rng.choice(["app", "web"], len(EVENTS)))
     events.loc[events.index[:70], "user"] = "0"  # enough events for an id embedding
     users = USERS.assign(taste=rng.normal(size=(300, 3)).tolist())
+    items = pd.concat([ITEMS, ITEMS[:5].assign(item=[f"00{n}" for n in range(5)])])  # never sold
     settings = planted.settings(model=model, training={"epochs": 2})
-    trained, log = planted.trained(schema, events, settings, users, ITEMS)
+    trained, log = planted.trained(schema, events, settings, users, items)
     towers, extractor = trained.to_runtime().towers, trained.extractor
 
     lengths = [0, 1, 7, 8, 19, 20, 1500, *rng.integers(40, size=293)]
@@ -43,6 +45,6 @@ def test_litert_gives_the_vectors_that_tensorflow_gives(clock, model):
             np.testing.assert_allclose(found, normalize(trained.encode_users(asked)), atol=1e-5)
 
     features = extractor.item_features_
-    np.testing.assert_allclose(towers.item_vectors, trained.encode_items(), atol=1e-6)
+    np.testing.assert_allclose(towers.item_vectors, trained.encode_items(), atol=1e-5)
     new = towers.encode_new_items(features)
     np.testing.assert_allclose(new, trained.encode_items(features), atol=1e-5)

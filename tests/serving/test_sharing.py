@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from towerline import Retriever
-from towerline.index.sharing import sharing_vectors
+from towerline.index.stored_vectors import sharing_vectors
 from towerline.serving.scratch import Lease, server_folder
 
 
@@ -42,7 +42,7 @@ def test_shared_vectors_are_aligned_and_give_the_same_lists(shop, retriever, tmp
     assert shared.recommend("u20") == retriever.recommend("u20")
     assert shared.similar("i20") == retriever.similar("i20")
 
-    [file] = tmp_path.glob("*.shifted")
+    [file] = tmp_path.glob("*.npy")
     with file.open("r+b") as mapped:
         mapped.seek(-4, 2)
         mapped.write(np.float32(7).tobytes())

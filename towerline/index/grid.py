@@ -33,7 +33,9 @@ class Grid(StrictModel):
         return _with_column(snap(vectors * self.weight, self.unit / _ITEM_STEP), trend)
 
     def items(self, vectors: np.ndarray, trend: np.ndarray | float) -> np.ndarray:
-        return _with_column(snap(vectors, _ITEM_STEP), snap(np.asarray(trend), self.unit))
+        # Half precision, in which they are stored, is coarser than the grid only beyond 0.5.
+        halves = snap(vectors, _ITEM_STEP).astype(np.float16)
+        return _with_column(halves, snap(np.asarray(trend), self.unit))
 
 
 def snap(values: np.ndarray, step: float) -> np.ndarray:

@@ -1,7 +1,6 @@
-"""The item vectors in FAISS, searched exactly or through inverted lists."""
+"""The item vectors, searched exactly or through FAISS's inverted lists."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from towerline.index.approximate import InvertedLists
 from towerline.index.exact import search_exactly
 from towerline.index.item_sets import ItemSets
 from towerline.index.keys import followed, items_of
-from towerline.index.sharing import read_flat
+from towerline.index.stored_vectors import read_vectors, write_vectors
 from towerline.threads import in_chunks
 
 EXACT = "Flat"
@@ -44,19 +43,9 @@ class IndexReport(Measurement, frozen=True):
 class Index:
     """What a query finds never depends on the other queries in its batch."""
 
-    flat: faiss.IndexFlat
+    vectors: np.ndarray
+    """float32[items, d]."""
     lists: InvertedLists | None = None
-
-    @classmethod
-    def exact(cls, vectors: np.ndarray) -> Index:
-        flat = faiss.IndexFlatIP(vectors.shape[1])
-        flat.add(vectors)
-        return cls(flat)
-
-    @cached_property
-    def vectors(self) -> np.ndarray:
-        """float32[items, d], in FAISS's own memory."""
-        return np.asarray(_Buffer(self.flat))
 
     def search(
         self,
@@ -112,25 +101,16 @@ class Index:
 
     def save(self, folder: Path) -> None:
         folder.mkdir()
-        faiss.write_index(self.flat, str(folder / "flat.faiss"))
+        write_vectors(self.vectors, folder)
         if self.lists:
             faiss.write_index(self.lists.index, str(folder / "lists.faiss"))
             np.save(folder / "projection.npy", self.lists.projection)
 
     @classmethod
     def load(cls, folder: Path, report: IndexReport) -> Index:
-        flat = read_flat(folder / "flat.faiss")
+        vectors = read_vectors(folder)
         if report.structure == EXACT:
-            return cls(flat)
+            return cls(vectors)
         lists: Any = faiss.read_index(str(folder / "lists.faiss"))
         projection = np.load(folder / "projection.npy")
-        return cls(flat, InvertedLists(lists, projection, report.k, **report.parameters))
-
-
-class _Buffer:
-    """Shows a flat index's memory to NumPy, and keeps the index alive for as long as the array."""
-
-    def __init__(self, flat: faiss.IndexFlat) -> None:
-        self.flat = flat
-        values = faiss.rev_swig_ptr(flat.get_xb(), flat.ntotal * flat.d)
-        self.__array_interface__ = values.reshape(-1, flat.d).__array_interface__
+        return cls(vectors, InvertedLists(lists, projection, report.k, **report.parameters))

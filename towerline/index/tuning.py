@@ -47,7 +47,7 @@ def tuned_index(
     rng = np.random.default_rng(seed)
     sample = rng.permutation(len(queries))[: 2 * _SAMPLE]
     tuning, held_out = sample[: len(sample) // 2], sample[len(sample) // 2 :]
-    exact, k = Index.exact(vectors), min(settings.k, len(vectors))
+    exact, k = Index(vectors), min(settings.k, len(vectors))
     test = _RecallTest(exact, queries[held_out], excluded.take(held_out), k, allowed)
     options = [(vectors.size * _MULTIPLY_ADD, exact, test.exact_result)]
 

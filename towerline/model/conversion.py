@@ -9,6 +9,7 @@ import tensorflow as tf
 from towerline.errors import TowerlineError
 from towerline.model.layers import Noise
 from towerline.model.two_towers import TwoTowerModel
+from towerline.model.weights import trained_items
 from towerline.native import quiet_stderr
 from towerline.runtime.litert import LiteFunction
 from towerline.runtime.towers import Towers, TowersInfo, finite
@@ -37,14 +38,16 @@ def convert(model: TwoTowerModel, refreshed_on: str | None) -> Towers:
         temperature=model.temperature,
         refreshed_on=refreshed_on,
     )
-    return Towers(info, _tables(model), functions)
+    return Towers(info, _tables(model), functions, model.extractor.item_features_)
 
 
 def _tables(model: TwoTowerModel) -> dict[str, np.ndarray]:
     query, (item_vectors, item_inputs) = model.query_tower, model.item_tables()
-    tables = {"item_vectors": finite(item_vectors, "item")}
+    trained = trained_items(model)
+    rows = np.where(trained, np.cumsum(trained) - 1, -1).astype(np.int32)
+    tables = {"item_rows": rows, "item_vectors": finite(item_vectors, "item")[trained]}
     if query.history:
-        tables["history"] = item_inputs
+        tables["history"] = item_inputs[trained]
     if query.ids:
         tables["user_id"], tables["user_id_rows"] = query.ids.rows.numpy(), query.id_rows.numpy()
         tables["user_id"][0] = 0

@@ -17,6 +17,8 @@ from towerline.model.two_towers import TwoTowerModel
 
 # A rare item gets too few updates to outgrow its random initialisation, so that is small.
 NOISE_SCALE = 0.02
+# An item without events keeps a row of zeros in these, which is not stored.
+_ITEM_TABLES, _FILLED = {"candidate.ids.rows", "query.input_offsets.rows"}, ":filled"
 _NAMES_IN_FORMAT_1 = {"query.had.rows": "query.input_offsets.rows"}
 
 
@@ -49,11 +51,15 @@ def save_weights(model: TwoTowerModel, file: Path) -> None:
             "name that does not start with an underscore"
         )
     arrays = {name: weight.numpy() for name, weight in named.items()}
+    for name in _ITEM_TABLES & arrays.keys():
+        arrays[name + _FILLED] = filled = arrays[name].any(axis=1)
+        arrays[name] = arrays[name][filled]
     np.savez(file, users_with_ids=model.users_with_ids, allow_pickle=False, **arrays)
 
 
 def assign_weights(model: TwoTowerModel, saved: Mapping[str, np.ndarray]) -> None:
-    keys = {_NAMES_IN_FORMAT_1.get(key, key): key for key in saved if key != "users_with_ids"}
+    stored = (key for key in saved if key != "users_with_ids" and not key.endswith(_FILLED))
+    keys = {_NAMES_IN_FORMAT_1.get(key, key): key for key in stored}
     named = named_weights(model)
     if differing := sorted(keys.keys() ^ named.keys()):
         raise TowerlineError(
@@ -61,7 +67,18 @@ def assign_weights(model: TwoTowerModel, saved: Mapping[str, np.ndarray]) -> Non
             "load it with the class that trained it"
         )
     for name, weight in named.items():
-        weight.assign(saved[keys[name]])
+        values = saved[keys[name]]
+        if name + _FILLED in saved:
+            values, rows = np.zeros(weight.shape, np.float32), values
+            values[saved[name + _FILLED]] = rows
+        weight.assign(values)
+
+
+def trained_items(model: TwoTowerModel) -> np.ndarray:
+    """bool[items]: those with weights of their own. The others are known by their features."""
+    tables = [weight for name, weight in named_weights(model).items() if name in _ITEM_TABLES]
+    found = np.full(len(model.extractor.item_ids_), model.candidate_tower.features is None)
+    return np.any([found, *(table.numpy()[1:].any(axis=1) for table in tables)], axis=0)
 
 
 def warm_start(old: TwoTowerModel, new: TwoTowerModel) -> None:

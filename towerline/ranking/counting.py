@@ -124,15 +124,14 @@ def _basket_starts(histories: Histories, clock: Clock) -> np.ndarray:
 
 
 def count_lookalikes(
-    tfidf: sparse.csr_array, popularity: np.ndarray, weights: np.ndarray | None = None
+    tfidf: sparse.csr_array, popularity: np.ndarray, weights: np.ndarray
 ) -> ItemTable:
     """Items that share tokens, through an inverted index with the most popular for each token.
 
     The likeness to an item is multiplied by its entry in `weights`.
     """
     order = np.argsort(-popularity, kind="stable")
-    weighted = tfidf if weights is None else _diagonal(weights) @ tfidf
-    postings = sparse.csr_array(weighted[order].T).sorted_indices()
+    postings = sparse.csr_array((_diagonal(weights) @ tfidf)[order].T).sorted_indices()
     lengths = np.diff(postings.indptr).astype(np.int64)
     longest = _longest_within(lambda n: lengths @ lengths.clip(0, n), tfidf.nnz)
     starts, kept = postings.indptr[:-1], lengths.clip(0, min(longest, LONGEST_POSTINGS))

@@ -13,9 +13,10 @@ from towerline.index.exact import search_exactly
 from towerline.index.item_sets import ItemSets
 from towerline.questions import NEXT_EVENT, Question
 from towerline.ranking.first_stage import Terms, ranker_for
-from towerline.ranking.pool import HISTORY, Pool, Sources, Tables
+from towerline.ranking.pool import HISTORY, Pool, Sources
 from towerline.ranking.pool_signals import RANK, signals_of
 from towerline.ranking.signals import Signals
+from towerline.ranking.tables import FOR_TREES, Tables
 from towerline.runtime import RuntimeModel
 from towerline.threads import chunks, map_in_threads
 
@@ -100,12 +101,12 @@ class Windows:
         model, past, events = self._model, asked.past, len(asked.past.items)
         if events not in self._sources:
             ranker = ranker_for(model, self._terms, past, model.towers.item_vectors)
-            ordered = model.towers.info.clock != "none"
+            tables = Tables(past, ranker, model.towers.info.clock, lambda: model.features.items)
             vectors = ranker.grid.items(model.towers.item_vectors, ranker.item_bias)
             listable = self.held_out.listable & ~asked.surging
             self._sources[events] = Sources(
                 ranker,
-                Tables.count(past, model.features.items, ranker.popularity, ordered),
+                tables.counted(FOR_TREES),
                 vectors,
                 partial(search_exactly, vectors),
                 None if listable.all() else listable,

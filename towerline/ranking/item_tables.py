@@ -1,6 +1,5 @@
 """Sparse, pruned item-to-item tables, and the sums of their rows over histories."""
 
-from annotationlib import get_annotations
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Self
@@ -71,26 +70,6 @@ class ItemTable:
     @classmethod
     def load(cls, folder: Path) -> Self:
         return cls(*ragged.map_arrays(folder, (field.name for field in fields(cls))))
-
-
-class TableSet:
-    """A dataclass of item tables, each stored in a folder of its name."""
-
-    def save(self, folder: Path) -> None:
-        for name, table in vars(self).items():
-            table.save(folder / name)
-
-    @classmethod
-    def load(cls, folder: Path) -> Self:
-        return cls(*(ItemTable.load(folder / name) for name in get_annotations(cls)))
-
-
-@dataclass(frozen=True)
-class RelatedTables(TableSet):
-    """What `together` and `similar` read besides the items' vectors."""
-
-    baskets: ItemTable
-    lookalikes: ItemTable
 
 
 def largest_in_rows(rows: np.ndarray, values: np.ndarray, k: int) -> np.ndarray:

@@ -3,19 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
 from towerline import ragged
-from towerline.features import FeatureRows, Histories
+from towerline.features import Histories
 from towerline.index.exact import inner_products
 from towerline.index.item_sets import ItemSets
 from towerline.index.keys import NOTHING, items_of, keys_of, merged
 from towerline.ranking.candidates import SeenItems
 from towerline.ranking.first_stage import LinearRanker
-from towerline.ranking.item_tables import ItemTable, Sums, TableSet, WeightedEvents, largest_in_rows
+from towerline.ranking.item_tables import Sums, WeightedEvents, largest_in_rows
 from towerline.ranking.signals import Signals
+from towerline.ranking.tables import Tables
 
 FIRST_STAGE_DEPTH, SOURCE_DEPTH = 150, 30
 # How many of a query's latest events are read: by neighbours and content, and by the rest.
@@ -24,30 +24,6 @@ DECAY, SLOW_DECAY_EVENTS = 0.7, 5
 
 Search = Callable[[np.ndarray, int, ItemSets, np.ndarray | None], np.ndarray]
 """As `Index.search`."""
-
-
-@dataclass(frozen=True)
-class Tables(TableSet):
-    """What is counted from the events and the items' columns, and stored with the model."""
-
-    covisits: ItemTable
-    neighbours: ItemTable
-    lookalikes: ItemTable
-    tokens: ItemTable
-
-    @classmethod
-    def count(
-        cls, histories: Histories, features: FeatureRows, popularity: np.ndarray, ordered: bool
-    ) -> Self:
-        from towerline.ranking import content, counting
-
-        n_items, tfidf = len(popularity), content.tfidf(features)
-        return cls(
-            counting.count_covisits(histories, n_items) if ordered else ItemTable.empty(n_items, 2),
-            counting.count_neighbours(histories, n_items),
-            counting.count_lookalikes(tfidf, popularity),
-            content.token_table(tfidf),
-        )
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,13 @@ Reserved places are the second, the fourth and so on, unless enough such items c
 choice depends on the list's length, so its pages join up.
 """
 
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from itertools import zip_longest
 
 import numpy as np
 
 from towerline.index.keys import ITEM_BITS, NOTHING
+from towerline.ranking.second_stage import HEAD
 from towerline.retrieval.eligibility import Eligibility
 from towerline.retrieval.queries import Reason
 from towerline.retrieval.rules import Rules
@@ -26,7 +27,7 @@ def arranged(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Keys [queries, k] in the list's order, and the `Reason` of each place that a rule filled."""
     keys, reasons = np.full((len(scorer), k), NOTHING), np.zeros((len(scorer), k), np.int8)
-    step = _PLACES_PER_BLOCK // max(k, FIRST_PIECE) + 1
+    step = _PLACES_PER_BLOCK // max(k, HEAD) + 1
     for start in range(0, len(scorer), step):
         block, block_eligible = scorer, eligible
         if len(scorer) > step:
@@ -48,25 +49,25 @@ class _List:
         self.placed: dict[int, Reason] = {}
         self.full_groups: set[int] = set()
         self.reserved = [0] * len(rules.reserves)
-        self._reserves, self._counts = rules.reserves, Counter[int]()
-        # A memoryview reads single entries several times as fast as an array.
-        self._caps = rules.caps and [array.data for array in vars(rules.caps).values()]
+        self._counts: dict[int, int] = {}
+        self._reserves, self._caps = rules.reserves, rules.caps and rules.caps.views
 
-    def add(self, key: int, reason: Reason | None) -> bool:
+    def add(self, key: int, reason: Reason | None = None) -> bool:
         """Append the item, unless it is there already or would break a cap."""
         if (item := key & ITEM_BITS) in self.keys:
             return False
         if self._caps:
             offsets, groups, limits = self._caps
-            own = groups[offsets[item] : offsets[item + 1]].tolist()
+            own = groups[offsets[item] : offsets[item + 1]]
             if not self.full_groups.isdisjoint(own):
                 return False
             for group in own:
                 self._counts[group] = count = self._counts.get(group, 0) + 1
                 if count == limits[group]:
                     self.full_groups.add(group)
-        for number, (mask, _) in enumerate(self._reserves):
-            self.reserved[number] += mask.item(item)
+        if self._reserves:
+            for number, (mask, _) in enumerate(self._reserves):
+                self.reserved[number] += mask.item(item)
         if reason:
             self.placed[len(self.keys)] = reason
         self.keys[item] = key
@@ -107,21 +108,27 @@ class _Arranger:
                 filled.add(key, Reason.PIN)
         readers = [iter(stream.keys[row]) for stream in self._streams]
         claims = deque(enumerate(self._claims, start=1))
-        while len(filled.keys) < k:
+        while claims and len(filled.keys) < k:
             number = -1
-            if claims and claims[0][0] * _RESERVED_EVERY <= len(filled.keys) + 1:
+            if claims[0][0] * _RESERVED_EVERY <= len(filled.keys) + 1:
                 _, (number, nth) = claims.popleft()
                 if filled.reserved[number] > nth:
                     continue
-            for key in readers[number]:
-                if filled.add(key, None if number < 0 else Reason.RESERVE):
-                    break
-            else:
+            reason = None if number < 0 else Reason.RESERVE
+            if not any(filled.add(key, reason) for key in readers[number]):
                 if self._streams[number].next_piece[row]:
                     return self._streams[number]
                 if number < 0:
-                    break
-        return None
+                    return None
+        for key in readers[-1]:
+            if len(filled.keys) == k:
+                break
+            filled.add(key)
+        return (
+            self._streams[-1]
+            if len(filled.keys) < k and self._streams[-1].next_piece[row]
+            else None
+        )
 
 
 def _pinned(scorer: Scorer, eligible: Eligibility, rules: Rules) -> list[list[int]]:

@@ -16,9 +16,9 @@ from towerline.index.index import Index, IndexReport
 from towerline.index.item_sets import ItemSets
 from towerline.index.tuning import tuned_index
 from towerline.ranking.first_stage import Terms, ranker_for
-from towerline.ranking.pool import Tables
+from towerline.ranking.tables import FOR_ITEMS, FOR_TREES
 from towerline.retrieval.catalogue import Catalogue, as_table, item_table, new_items
-from towerline.retrieval.folder import ModelManifest, ServedModel
+from towerline.retrieval.folder import ModelManifest, ServedModel, tables_of
 from towerline.retrieval.ids import codes_of, id_index
 from towerline.retrieval.query_encoder import EncodedQueries, QueryEncoder
 from towerline.retrieval.state_reader import has_values
@@ -66,8 +66,9 @@ def build(
         lists=settings.lists,
     )
     index, report = _index(vectors, queries, catalogue, manifest)
-    served = ServedModel(manifest, model, users, queries, catalogue, index, report, ranker)
-    return _with_tables(served, precompute)
+    tables = tables_of(manifest, model, users, catalogue, ranker)
+    served = ServedModel(manifest, model, users, queries, catalogue, index, report, ranker, tables)
+    return _precomputed(served) if precompute else served
 
 
 def with_items(served: ServedModel, items: pd.DataFrame) -> ServedModel:
@@ -86,10 +87,8 @@ def with_items(served: ServedModel, items: pd.DataFrame) -> ServedModel:
     rows, listable = np.arange(len(ids)), np.pad(old.listable, (0, len(added)))
     rows[codes], listable[codes] = len(old.ids) + np.arange(len(items)), True
     columns = pa.concat_tables([old.columns, item_table(items, schema)]).take(rows)
-    ranker, all_added = (
-        served.ranker.with_new_items(len(added)),
-        pa.concat_tables([old.added, added]),
-    )
+    ranker = served.ranker.with_new_items(len(added))
+    all_added = pa.concat_tables([old.added, added])
     is_new = np.pad(old.new, (0, len(added)), constant_values=True)
     catalogue = Catalogue(columns, listable, all_added, old.types, is_new)
 
@@ -104,20 +103,16 @@ def with_items(served: ServedModel, items: pd.DataFrame) -> ServedModel:
         index=index,
         index_report=report,
         ranker=ranker,
+        tables=tables_of(manifest, served.model, served.users, catalogue, ranker),
+        stored_heads=None,
     )
-    return _with_tables(served, precompute=True)
+    return _precomputed(served)
 
 
-def _with_tables(served: ServedModel, precompute: bool) -> ServedModel:
-    served = replace(served, tables=None, stored_heads=None, stored_related=None)
-    if served.ranker.terms.trees:
-        ordered, popularity = served.manifest.columns.clock != "none", served.ranker.popularity
-        tables = Tables.count(served.users.histories, served.item_features, popularity, ordered)
-        served = replace(served, tables=tables)
-    if not precompute:
-        return served
-    heads = served.heads and served.heads.precomputed(served.stored_queries)
-    return replace(served, stored_heads=heads, stored_related=served.related)
+def _precomputed(served: ServedModel) -> ServedModel:
+    served.tables.counted(FOR_ITEMS + FOR_TREES * bool(served.ranker.terms.trees), store=True)
+    heads = served.heads.precomputed(served.stored_queries) if served.heads else None
+    return replace(served, stored_heads=heads)
 
 
 def _served_schema(trained: Schema, today: Schema) -> Schema:

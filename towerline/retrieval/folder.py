@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
-import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
@@ -19,8 +18,8 @@ from towerline.formats import read_record, reporting_damage, write_record
 from towerline.index.grid import Grid
 from towerline.index.index import Index, IndexReport
 from towerline.ranking.first_stage import LinearRanker
-from towerline.ranking.item_tables import RelatedTables
-from towerline.ranking.pool import Sources, Tables
+from towerline.ranking.pool import Sources
+from towerline.ranking.tables import FOR_TREES, Tables
 from towerline.retrieval.catalogue import Catalogue, new_items, read_table
 from towerline.retrieval.heads import Heads, StoredHeads
 from towerline.retrieval.ids import id_index
@@ -44,10 +43,7 @@ _FOLDERS = (
     "scoring",
     "tables",
     "heads",
-    "related",
 )
-# How many items are taken to be new rather than dead stock, as a share of those that have sold.
-_NEW_SHARE = 0.05
 
 
 class ModelManifest(BaseModel, frozen=True):
@@ -75,38 +71,8 @@ class ServedModel:
     index: Index
     index_report: IndexReport
     ranker: LinearRanker
-    tables: Tables | None = None
-    """This and `stored_heads` exist where the terms have trees."""
+    tables: Tables
     stored_heads: StoredHeads | None = None
-    stored_related: RelatedTables | None = None
-
-    @cached_property
-    def related(self) -> RelatedTables:
-        """Counted on first use, where they were not stored."""
-        if self.stored_related:
-            return self.stored_related
-        from towerline.ranking import content, counting
-
-        popularity, chance = self.ranker.popularity, self.chance_of_selling
-        clock, span = self.manifest.columns.clock, self.ranker.terms.span
-        baskets = counting.count_baskets(self.users.histories, len(popularity), clock, span)
-        if self.tables and chance.min() == 1:
-            return RelatedTables(baskets, self.tables.lookalikes)
-        tfidf = content.tfidf(self.item_features)
-        return RelatedTables(baskets, counting.count_lookalikes(tfidf, popularity, chance))
-
-    @cached_property
-    def chance_of_selling(self) -> np.ndarray:
-        """1 for an item that has sold or was added later; else the chance that it is new."""
-        catalogue, unsold = self.catalogue, self.ranker.unsold
-        doubtful = unsold & (np.arange(len(unsold)) < len(unsold) - len(catalogue.added))
-        expected, listed = _NEW_SHARE * (~unsold).sum(), (doubtful & catalogue.listable).sum()
-        return np.where(doubtful, min(expected / max(listed, 1), 1), 1).astype(np.float32)
-
-    @property
-    def item_features(self) -> FeatureRows:
-        trained, added = self.model.features.items, self.encoder.added_item_features
-        return trained if added is None else FeatureRows.concat([trained, added])
 
     @cached_property
     def encoder(self) -> QueryEncoder:
@@ -116,11 +82,16 @@ class ServedModel:
     @cached_property
     def heads(self) -> Heads | None:
         """The second stage."""
-        if self.tables is None:
+        if not self.ranker.terms.trees:
             return None
         index, repeats = self.index, self.manifest.seen == "allow"
         sources = Sources(
-            self.ranker, self.tables, index.vectors, index.search, self.catalogue.mask, repeats
+            self.ranker,
+            self.tables.counted(FOR_TREES),
+            index.vectors,
+            index.search,
+            self.catalogue.mask,
+            repeats,
         )
         stored = self.stored_heads or StoredHeads.none(len(self.users.ids))
         return Heads(sources, self.encoder, stored)
@@ -138,22 +109,22 @@ class ServedModel:
             report = IndexReport.model_validate_json((folder / "index/report.json").read_bytes())
             ranker, types = LinearRanker.load(folder / "scoring"), manifest.columns.rule_columns
             users = UserStore.load(folder, has_dislikes=bool(manifest.columns.dislike))
-            all_listable, new = (
-                not manifest.outside_catalogue,
+            model, new = (
+                RuntimeModel(folder / "recommender"),
                 new_items(ranker.unsold, users.dislikes),
             )
+            catalogue = Catalogue.load(folder / "items", not manifest.outside_catalogue, types, new)
             served = cls(
                 manifest,
-                RuntimeModel(folder / "recommender"),
+                model,
                 users,
                 EncodedQueries.load(folder),
-                Catalogue.load(folder / "items", all_listable, types, new),
+                catalogue,
                 Index.load(folder / "index", report),
                 report,
                 ranker,
-                Tables.load(folder / "tables") if ranker.terms.trees else None,
-                StoredHeads.load(folder / "heads") if ranker.terms.trees else None,
-                RelatedTables.load(folder / "related") if (folder / "related").is_dir() else None,
+                tables_of(manifest, model, users, catalogue, ranker).loaded(folder / "tables"),
+                StoredHeads.load(folder / "heads") if (folder / "heads").is_dir() else None,
             )
         served.model.require_unchanged()
         return served
@@ -175,14 +146,29 @@ class ServedModel:
         self.index.save(folder / "index")
         (folder / "index/report.json").write_text(self.index_report.model_dump_json(indent=2))
         self.ranker.save(folder / "scoring")
-        if self.heads:
-            self.heads.sources.tables.save(folder / "tables")
-            self.heads.stored.save(folder / "heads")
-        if self.stored_related:
-            self.stored_related.save(folder / "related")
+        self.tables.save(folder / "tables")
+        if self.stored_heads:
+            self.stored_heads.save(folder / "heads")
         # Written last, so that a folder with a manifest is whole.
         write_record(folder / MANIFEST, FORMAT, self.manifest.model_dump(mode="json"))
         (folder / _UNFINISHED).unlink()
+
+
+def tables_of(
+    manifest: ModelManifest,
+    model: RuntimeModel,
+    users: UserStore,
+    catalogue: Catalogue,
+    ranker: LinearRanker,
+) -> Tables:
+    def features() -> FeatureRows:
+        if not len(added):
+            return model.features.items
+        encoded = model.features.encoders["item"].transform(added.to_pandas())
+        return FeatureRows.concat([model.features.items, encoded])
+
+    added = catalogue.added
+    return Tables(users.histories, ranker, manifest.columns.clock, features, len(added))
 
 
 def read_item_ids(fetch: Callable[[str], Path]) -> tuple[Schema, pd.Index]:

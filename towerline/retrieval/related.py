@@ -30,7 +30,7 @@ class RelatedItems:
 
     def similar(self, items: ItemSets) -> Scorer:
         """The vectors' cosine, plus the likeness of the columns, less a penalty for low demand."""
-        found, likeness = _means(self._served.lookalikes, items)
+        found, likeness = _means(self._served.tables.lookalikes, items)
         bonus = _LIKENESS * likeness
         return self._scorer(
             items, _SIMILAR, self._demand, SeenItems(found.offsets, found.items, bonus)
@@ -38,7 +38,7 @@ class RelatedItems:
 
     def together(self, baskets: ItemSets) -> Scorer:
         """The cosine, plus the logs of the item's smoothed share of baskets and of its growth."""
-        found, shares = _means(self._served.baskets, baskets)
+        found, shares = _means(self._served.tables.baskets, baskets)
         bonus = np.log1p(shares / np.exp(self._log_prior[found.items]))
         lifted = SeenItems(found.offsets, found.items, bonus)
         return self._scorer(baskets, _TOGETHER, self._log_prior + self._growth, lifted)
@@ -60,11 +60,11 @@ class RelatedItems:
         ranker = self._served.ranker
         demand = np.exp(ranker.signals["seasonal" if ranker.terms.span else "popular"][:-1])
         share = demand / (demand + np.median(demand[~ranker.unsold]))
-        return np.log(np.where(ranker.unsold, self._served.chance_of_selling / 2, share))
+        return np.log(np.where(ranker.unsold, self._served.tables.chance_of_selling / 2, share))
 
     @cached_property
     def _log_prior(self) -> np.ndarray:
-        odds = np.exp(self._served.ranker.popularity) * self._served.chance_of_selling
+        odds = np.exp(self._served.ranker.popularity) * self._served.tables.chance_of_selling
         return np.log(_PRIOR * odds / odds.sum())
 
     @cached_property

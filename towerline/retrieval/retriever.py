@@ -58,7 +58,7 @@ class Retriever:
     ) -> Retriever:
         """Serve all events of `log`. By default both stages are fitted on its validation events.
 
-        Without `precompute`, known users' lists are the same, and take longer when asked for.
+        Without `precompute`, lists are the same, and take longer when asked for.
         """
         from towerline.ranking.fitting import fit_terms
         from towerline.retrieval.building import build
@@ -164,7 +164,7 @@ class Retriever:
         """The same model without its second stage."""
         terms = self.terms.model_copy(update={"trees": {}})
         ranker = replace(self.ranker, terms=terms)
-        return Retriever(replace(self._served, ranker=ranker, tables=None, stored_heads=None))
+        return Retriever(replace(self._served, ranker=ranker, stored_heads=None))
 
     def with_items(self, items: Path | str | pd.DataFrame) -> Retriever:
         """A copy whose catalogue also has these items. Those that it has are passed over."""

@@ -31,6 +31,11 @@ class Caps:
     groups: np.ndarray  # [entries]
     limits: np.ndarray  # [groups]
 
+    @cached_property
+    def views(self) -> tuple[memoryview, memoryview, memoryview]:
+        """The three arrays. A memoryview reads single entries several times as fast."""
+        return self.offsets.data, self.groups.data, self.limits.data
+
     def outside(self, groups: Iterable[int]) -> np.ndarray:
         """bool[items]: those that are in none of these groups."""
         given = np.zeros(len(self.limits), bool)

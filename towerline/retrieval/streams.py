@@ -10,7 +10,7 @@ from towerline.retrieval.rules import Boosts
 from towerline.retrieval.scorer import Scorer
 
 # Pieces have fixed lengths, so that what a stream yields never depends on how far it is read.
-FIRST_PIECE, _GROWTH = 100, 4
+FIRST_PIECE, _GROWTH = 30, 4
 
 
 class Stream:
@@ -19,10 +19,11 @@ class Stream:
         keys = scorer.start(eligible)
         if boosts:
             # An item further down could be boosted up to this bound.
-            scores = scores_of(keys)
+            scores, items = scores_of(keys), items_of(keys)
             bound = scores.min(axis=1, where=keys != NOTHING, initial=np.inf) + boosts.levels[-1]
-            keys = np.sort(keys_of(items := items_of(keys), scores + boosts.bonus[items]))
-            keys[scores_of(keys) <= bound[:, None]] = NOTHING
+            scores += boosts.bonus[items]
+            scores[scores <= bound[:, None]] = -np.inf
+            keys = np.sort(keys_of(items, scores))
         self.keys = as_lists(keys)
         self.next_piece = [FIRST_PIECE] * len(keys)
         """For each row, 0 once no item is left."""
@@ -57,4 +58,4 @@ def boosted_top(scorer: Scorer, k: int, eligible: Eligibility, boosts: Boosts | 
 
 def as_lists(keys: np.ndarray) -> list[list[int]]:
     lengths = (keys != NOTHING).sum(axis=1).tolist()
-    return [row[:length] for row, length in zip(keys.tolist(), lengths, strict=True)]
+    return [row[:length].tolist() for row, length in zip(keys, lengths, strict=True)]

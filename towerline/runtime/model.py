@@ -14,7 +14,7 @@ from towerline.features.stored import StoredFeatures
 from towerline.formats import read_record, reporting_damage
 from towerline.runtime.towers import Towers
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST, FEATURES, TOWERS = "model.json", "features", "towers"
 
 
@@ -56,14 +56,14 @@ class RuntimeModel:
     @cached_property
     def towers(self) -> Towers:
         with reporting_damage(self._folder):
-            return Towers.load(self._upgraded.folder / TOWERS)
+            return Towers.load(self._upgraded.folder / TOWERS, self.features.items)
 
     def save(self, folder: Path) -> None:
         shutil.copytree(self._upgraded.folder, folder)
 
     @property
     def _upgraded(self) -> RuntimeModel:
-        return self if self._record["format"] == FORMAT else self._converted
+        return self if self._record["format"] > 1 else self._converted
 
     @cached_property
     def _converted(self) -> RuntimeModel:

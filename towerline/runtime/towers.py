@@ -5,6 +5,7 @@ The tables stay outside the LiteRT files, which hold at most 2 GB, and are memor
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -21,7 +22,7 @@ from towerline.runtime.litert import Inputs, LiteFunction
 from towerline.schema import Clock
 from towerline.threads import map_in_threads
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "towers.json"
 # Small enough for a call's activations to stay in the CPU's cache.
 _POSITIONS_PER_CALL = 2048
@@ -40,9 +41,11 @@ class TowersInfo(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class Towers:
-    """`tables` has `item_vectors`, and whichever of these the towers read.
+    """`tables` has the first two of these, and whichever of the others the towers read.
 
-    history                 [items, dim], the items' input embeddings
+    item_rows               each item's row in the next two, or -1 if only its features are known
+    item_vectors            [rows, dim]
+    history                 [rows, dim], the items' input embeddings
     user_id, user_id_rows   the embeddings of user ids, and each user code's row, or 0
     NAME_tokens             [1 + tokens, dim], for `user_features`, `context`, `item_features`
     NAME_projection         [width, dim], for their pretrained vectors
@@ -52,11 +55,24 @@ class Towers:
     tables: Mapping[str, np.ndarray]
     functions: Mapping[str, LiteFunction]
     """`query`, and `candidate` where items have features."""
+    items: FeatureRows
+    """The features of the items that the model was trained with."""
 
-    @property
+    @cached_property
     def item_vectors(self) -> np.ndarray:
         """[items, dim], of the items that the model was trained with."""
-        return self.tables["item_vectors"]
+        stored, has_row = self.tables["item_vectors"], self._item_rows[:-1] >= 0
+        if has_row.all():
+            return stored
+        vectors = np.empty((len(has_row), self.info.dim), np.float32)
+        vectors[has_row] = stored
+        vectors[~has_row] = self.encode_new_items(self.items.take(np.flatnonzero(~has_row)))
+        return vectors
+
+    @cached_property
+    def _item_rows(self) -> np.ndarray:
+        """With a last entry for any later item. In format 1, every item has a row."""
+        return np.append(self.tables.get("item_rows", np.arange(len(self.items), dtype="i")), -1)
 
     def encode_users(
         self, queries: Queries, new_items: FeatureRows | None = None, *, one_by_one: bool = False
@@ -113,13 +129,19 @@ class Towers:
 
     def _history_embeddings(self, items: np.ndarray, new_items: FeatureRows | None) -> np.ndarray:
         """Padding reads item 0, which the tower masks."""
-        table = self.tables["history"]
-        embeddings, is_new = table.take(items, axis=0, mode="clip"), items >= len(table)
-        if is_new.any():
-            embeddings[is_new] = 0
-            if new_items is not None and "candidate" in self.functions:
-                features = new_items.take(items[is_new] - len(table))
-                embeddings[is_new] = self._embed("item_features", features)
+        table, count = self.tables["history"], len(self.items)
+        rows = self._item_rows.take(items, mode="clip")
+        has_row = rows >= 0
+        if has_row.all():
+            return table.take(rows, axis=0)
+        embeddings = np.zeros((*items.shape, self.info.dim), np.float32)
+        embeddings[has_row] = table[rows[has_row]]
+        is_new, is_untrained = items >= count, ~has_row & (items >= 0) & (items < count)
+        if is_untrained.any():
+            features = self.items.take(items[is_untrained])
+            embeddings[is_untrained] = self._embed("item_features", features)
+        if new_items is not None and "candidate" in self.functions and is_new.any():
+            embeddings[is_new] = self._embed("item_features", new_items.take(items[is_new] - count))
         return embeddings
 
     def _embed(self, name: str, features: FeatureRows) -> np.ndarray:
@@ -140,14 +162,14 @@ class Towers:
         write_record(folder / MANIFEST, FORMAT, self.info.model_dump() | names)
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: Path, items: FeatureRows) -> Self:
         record = read_record(folder / MANIFEST, FORMAT)
         tables = zip(record["tables"], ragged.map_arrays(folder, record["tables"]), strict=True)
         functions = {
             name: LiteFunction((folder / f"{name}.tflite").read_bytes())
             for name in record["functions"]
         }
-        return cls(TowersInfo(**record), dict(tables), functions)
+        return cls(TowersInfo(**record), dict(tables), functions, items)
 
 
 def finite(vectors: np.ndarray, kind: str) -> np.ndarray:

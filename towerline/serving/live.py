@@ -13,7 +13,7 @@ from filelock import FileLock
 from pydantic import BaseModel
 
 from towerline.errors import TowerlineError
-from towerline.index.sharing import sharing_vectors
+from towerline.index.stored_vectors import sharing_vectors
 from towerline.registry import Registry, find_version, resolve_model
 from towerline.registry.item_updates import ItemUpdates
 from towerline.retrieval import Retriever
