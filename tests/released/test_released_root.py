@@ -33,8 +33,15 @@ def towerline(command):
 
 
 def assert_gives_the_lists_of(location, stored, version):
-    found = answers(Retriever.load(location), stored["requests"])
-    for now, then in zip(found, stored["answers"][version], strict=True):
+    model, count = Retriever.load(location), len(stored["requests"])
+    found, given = answers(model, stored["requests"]), stored["answers"][version]
+    # `similar` gave cosines then, and the changelog says where those are now.
+    vectors = model.item_vectors[:, :-1]
+    for code, (now, then) in enumerate(zip(found[count:], given[count:], strict=True)):
+        cosines = vectors[model.item_codes(then["items"])] @ vectors[code]
+        assert cosines == pytest.approx(then["scores"], abs=1e-3)
+        assert set(now["items"]) & set(then["items"])
+    for now, then in zip(found[:count], given[:count], strict=True):
         assert now["items"] == then["items"]
         assert now["scores"] == pytest.approx(then["scores"], abs=1e-3)
 
