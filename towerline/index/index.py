@@ -1,7 +1,6 @@
-"""The item vectors in FAISS, searched exactly or through inverted lists."""
+"""The item vectors, searched exactly or through FAISS's inverted lists."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,14 @@ from pydantic import BaseModel
 from towerline.index.approximate import InvertedLists
 from towerline.index.exact import search_exactly
 from towerline.index.item_sets import ItemSets
+from towerline.index.keys import followed, items_of
+from towerline.index.stored_vectors import read_vectors, write_vectors
 from towerline.threads import in_chunks
 
 EXACT = "Flat"
 # Multiples of the tuned probes and candidates, tried in turn while exclusions leave a list short.
 _EFFORTS = (1, 2, 4, 16)
+_FIRST_PAGE = 10
 
 
 class Measurement(BaseModel, frozen=True):
@@ -41,19 +43,9 @@ class IndexReport(Measurement, frozen=True):
 class Index:
     """What a query finds never depends on the other queries in its batch."""
 
-    flat: faiss.IndexFlat
+    vectors: np.ndarray
+    """float32[items, d]."""
     lists: InvertedLists | None = None
-
-    @classmethod
-    def exact(cls, vectors: np.ndarray) -> Index:
-        flat = faiss.IndexFlatIP(vectors.shape[1])
-        flat.add(vectors)
-        return cls(flat)
-
-    @cached_property
-    def vectors(self) -> np.ndarray:
-        """float32[items, d], in FAISS's own memory."""
-        return np.asarray(_Buffer(self.flat))
 
     def search(
         self,
@@ -64,10 +56,24 @@ class Index:
     ) -> np.ndarray:
         """Keys [n, k]. A list is short only when fewer than k items qualify."""
         excluded = ItemSets.empty(len(queries)) if excluded is None else excluded
+        return self._search(queries, k, excluded, allowed, first_page=k)
+
+    def ranked(
+        self, queries: np.ndarray, k: int, excluded: ItemSets, allowed: np.ndarray | None
+    ) -> np.ndarray:
+        """As `search`, but the list for any `k` is the start of the list for a larger one."""
+        return self._search(queries, k, excluded, allowed, first_page=_FIRST_PAGE)
+
+    def _search(
+        self,
+        queries: np.ndarray,
+        k: int,
+        excluded: ItemSets,
+        allowed: np.ndarray | None,
+        first_page: int,
+    ) -> np.ndarray:
         share = 1.0 if allowed is None else np.count_nonzero(allowed) / len(allowed)
-        efforts = [
-            effort for effort in _EFFORTS if self.lists and self.lists.reach(effort) * share >= k
-        ]
+        efforts = [e for e in _EFFORTS if self.lists and self.lists.reach(e) * share >= first_page]
 
         def search_chunk(rows: np.ndarray) -> np.ndarray:
             of_chunk = excluded if len(rows) == len(queries) else excluded.take(rows)
@@ -83,37 +89,28 @@ class Index:
         allowed: np.ndarray | None,
         efforts: list[int],
     ) -> np.ndarray:
+        """What a deeper search adds comes after what was found before it."""
         if not (self.lists and efforts and len(queries)):
             return search_exactly(self.vectors, queries, k, excluded, allowed)
         best, full = self.lists.search(self.vectors, queries, k, excluded, allowed, efforts[0])
         if len(short := np.flatnonzero(~full)):
-            best[short] = self._deepening(
-                queries[short], excluded.take(short), k, allowed, efforts[1:]
-            )
+            found = excluded.take(short).union(ItemSets.of_lists(items_of(best[short])))
+            rest = self._deepening(queries[short], found, k, allowed, efforts[1:])
+            best[short] = followed(best[short], rest)
         return best
 
     def save(self, folder: Path) -> None:
         folder.mkdir()
-        faiss.write_index(self.flat, str(folder / "flat.faiss"))
+        write_vectors(self.vectors, folder)
         if self.lists:
             faiss.write_index(self.lists.index, str(folder / "lists.faiss"))
             np.save(folder / "projection.npy", self.lists.projection)
 
     @classmethod
     def load(cls, folder: Path, report: IndexReport) -> Index:
-        # Memory-mapped, the vectors would be unaligned, and NumPy would copy them for each search.
-        flat: Any = faiss.read_index(str(folder / "flat.faiss"))
+        vectors = read_vectors(folder)
         if report.structure == EXACT:
-            return cls(flat)
+            return cls(vectors)
         lists: Any = faiss.read_index(str(folder / "lists.faiss"))
         projection = np.load(folder / "projection.npy")
-        return cls(flat, InvertedLists(lists, projection, report.k, **report.parameters))
-
-
-class _Buffer:
-    """Shows a flat index's memory to NumPy, and keeps the index alive for as long as the array."""
-
-    def __init__(self, flat: faiss.IndexFlat) -> None:
-        self.flat = flat
-        values = faiss.rev_swig_ptr(flat.get_xb(), flat.ntotal * flat.d)
-        self.__array_interface__ = values.reshape(-1, flat.d).__array_interface__
+        return cls(vectors, InvertedLists(lists, projection, report.k, **report.parameters))

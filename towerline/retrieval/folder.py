@@ -1,29 +1,34 @@
 """Everything that a Retriever answers from, and its folder."""
 
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
+import pandas as pd
 from pydantic import BaseModel
 
+from towerline.config.lists import Lists
 from towerline.config.retrieval import IndexSettings
 from towerline.errors import TowerlineError
+from towerline.features import FeatureRows
 from towerline.formats import read_record, reporting_damage, write_record
 from towerline.index.grid import Grid
 from towerline.index.index import Index, IndexReport
 from towerline.ranking.first_stage import LinearRanker
-from towerline.ranking.pool import Sources, Tables
-from towerline.retrieval.catalogue import Catalogue
+from towerline.ranking.pool import Sources
+from towerline.ranking.tables import FOR_TREES, Tables
+from towerline.retrieval.catalogue import Catalogue, new_items, read_table
 from towerline.retrieval.heads import Heads, StoredHeads
+from towerline.retrieval.ids import id_index
 from towerline.retrieval.query_encoder import EncodedQueries, QueryEncoder
-from towerline.retrieval.rules import Seen
 from towerline.retrieval.user_store import UserStore
 from towerline.runtime import RuntimeModel
-from towerline.schema import Schema
+from towerline.schema import ITEM, Schema
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST = "retriever.json"
 _UNFINISHED = "unfinished"  # Lets a retry replace what a failed save left.
 # The first is removed first, by which a reader notices that the folder is being replaced.
@@ -43,7 +48,7 @@ _FOLDERS = (
 
 class ModelManifest(BaseModel, frozen=True):
     columns: Schema
-    seen: Seen
+    seen: Literal["exclude", "allow"]
     grid: Grid
     tuning: IndexSettings
     seed: int
@@ -51,6 +56,7 @@ class ModelManifest(BaseModel, frozen=True):
     """How many of the items no list may hold."""
     fingerprints: frozenset[str] = frozenset()
     """Of the logs whose every event the model has seen, in training or in its histories."""
+    lists: Lists = {}
 
 
 @dataclass(frozen=True)
@@ -65,8 +71,7 @@ class ServedModel:
     index: Index
     index_report: IndexReport
     ranker: LinearRanker
-    tables: Tables | None = None
-    """This and `stored_heads` exist where the terms have trees."""
+    tables: Tables
     stored_heads: StoredHeads | None = None
 
     @cached_property
@@ -77,11 +82,16 @@ class ServedModel:
     @cached_property
     def heads(self) -> Heads | None:
         """The second stage."""
-        if self.tables is None:
+        if not self.ranker.terms.trees:
             return None
         index, repeats = self.index, self.manifest.seen == "allow"
         sources = Sources(
-            self.ranker, self.tables, index.vectors, index.search, self.catalogue.mask, repeats
+            self.ranker,
+            self.tables.counted(FOR_TREES),
+            index.vectors,
+            index.search,
+            self.catalogue.mask,
+            repeats,
         )
         stored = self.stored_heads or StoredHeads.none(len(self.users.ids))
         return Heads(sources, self.encoder, stored)
@@ -97,17 +107,24 @@ class ServedModel:
         with reporting_damage(folder):
             manifest = ModelManifest.model_validate(read_record(folder / MANIFEST, FORMAT))
             report = IndexReport.model_validate_json((folder / "index/report.json").read_bytes())
+            ranker, types = LinearRanker.load(folder / "scoring"), manifest.columns.rule_columns
+            users = UserStore.load(folder, has_dislikes=bool(manifest.columns.dislike))
+            model, new = (
+                RuntimeModel(folder / "recommender"),
+                new_items(ranker.unsold, users.dislikes),
+            )
+            catalogue = Catalogue.load(folder / "items", not manifest.outside_catalogue, types, new)
             served = cls(
                 manifest,
-                RuntimeModel(folder / "recommender"),
-                UserStore.load(folder, has_dislikes=bool(manifest.columns.dislike)),
+                model,
+                users,
                 EncodedQueries.load(folder),
-                Catalogue.load(folder / "items", all_listable=not manifest.outside_catalogue),
+                catalogue,
                 Index.load(folder / "index", report),
                 report,
-                ranker := LinearRanker.load(folder / "scoring"),
-                Tables.load(folder / "tables") if ranker.terms.trees else None,
-                StoredHeads.load(folder / "heads") if ranker.terms.trees else None,
+                ranker,
+                tables_of(manifest, model, users, catalogue, ranker).loaded(folder / "tables"),
+                StoredHeads.load(folder / "heads") if (folder / "heads").is_dir() else None,
             )
         served.model.require_unchanged()
         return served
@@ -129,12 +146,35 @@ class ServedModel:
         self.index.save(folder / "index")
         (folder / "index/report.json").write_text(self.index_report.model_dump_json(indent=2))
         self.ranker.save(folder / "scoring")
-        if self.heads:
-            self.heads.sources.tables.save(folder / "tables")
-            self.heads.stored.save(folder / "heads")
+        self.tables.save(folder / "tables")
+        if self.stored_heads:
+            self.stored_heads.save(folder / "heads")
         # Written last, so that a folder with a manifest is whole.
         write_record(folder / MANIFEST, FORMAT, self.manifest.model_dump(mode="json"))
         (folder / _UNFINISHED).unlink()
+
+
+def tables_of(
+    manifest: ModelManifest,
+    model: RuntimeModel,
+    users: UserStore,
+    catalogue: Catalogue,
+    ranker: LinearRanker,
+) -> Tables:
+    def features() -> FeatureRows:
+        if not len(added):
+            return model.features.items
+        encoded = model.features.encoders["item"].transform(added.to_pandas())
+        return FeatureRows.concat([model.features.items, encoded])
+
+    added = catalogue.added
+    return Tables(users.histories, ranker, manifest.columns.clock, features, len(added))
+
+
+def read_item_ids(fetch: Callable[[str], Path]) -> tuple[Schema, pd.Index]:
+    """A model's schema and items. `fetch` gets each of the two files that this reads."""
+    manifest = ModelManifest.model_validate(read_record(fetch(MANIFEST), FORMAT))
+    return manifest.columns, id_index(read_table(fetch("items/columns.parquet"))[ITEM])
 
 
 def _make_room(folder: Path) -> None:
