@@ -8,14 +8,17 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from towerline.erasure.forgotten import ForgottenUsers
-from towerline.erasure.list_files import erase_from_lists
+from towerline.erasure.stored_list import read_list
 from towerline.errors import TowerlineError
 from towerline.registry import Registry
 from towerline.registry.revisions import drop_old_revisions
 from towerline.runs.store import read_record
 from towerline.storage import Storage
+
+if TYPE_CHECKING:
+    from towerline.erasure.forgotten import ForgottenUsers
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +43,9 @@ def erase_from_new_version(registry: Registry, run_id: str) -> None:
 
 def upload_lists(storage: Storage, file: Path, key: str) -> None:
     """Upload bulk lists, less the rows of forgotten users."""
+    from towerline.erasure.forgotten import ForgottenUsers
+    from towerline.erasure.list_files import erase_from_lists
+
     uploaded = None
     while (forgotten := ForgottenUsers.load(storage)).edition != uploaded:
         if (forgotten and erase_from_lists(file, forgotten)) or uploaded is None:
@@ -71,6 +77,9 @@ def _erase_from_own_files(registry: Registry, run_id: str) -> None:
 
 
 def _forgotten_since_ingest(registry: Registry, run_id: str) -> ForgottenUsers | None:
-    forgotten = ForgottenUsers.load(registry.storage)
-    is_news = forgotten and read_record(registry, run_id).forgotten != forgotten.edition
-    return forgotten if is_news else None
+    stored, _ = read_list(registry.storage)
+    if not stored.hashes or read_record(registry, run_id).forgotten == stored.edition:
+        return None
+    from towerline.erasure.forgotten import ForgottenUsers
+
+    return ForgottenUsers(stored)

@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
@@ -11,27 +11,15 @@ import pyarrow.compute as pc
 
 from towerline.data.columns.scalars import read_id
 from towerline.erasure.messages import redacted
-from towerline.registry.documents import Document
+from towerline.erasure.stored_list import ForgottenList, read_list, update_list
 from towerline.storage import Storage
-
-_KEY = "forgotten.json"
-
-
-class ForgottenList(Document):
-    salt: str = ""
-    hashes: tuple[str, ...] = ()
-    """Only ever added to."""
-    erased: bool = True
-    """False until nothing of these users is left under the root."""
 
 
 class ForgottenUsers:
     """Tests ids as they are read from files: `7`, `7.0` and ` 7` are one user."""
 
     def __init__(self, stored: ForgottenList) -> None:
-        self.erased = stored.erased
-        self.edition = f"{stored.salt[:8]}-{len(stored.hashes)}" if stored.hashes else ""
-        """Changes when a user is added. Empty while there is none."""
+        self.erased, self.edition = stored.erased, stored.edition
         self.found: set[str] = set()
         """The forgotten ids that `among` has met."""
         self._salt, self._hashes = stored.salt, frozenset(stored.hashes)
@@ -39,7 +27,7 @@ class ForgottenUsers:
 
     @classmethod
     def load(cls, storage: Storage) -> Self:
-        return cls(_read(storage)[0])
+        return cls(read_list(storage)[0])
 
     def __bool__(self) -> bool:
         return bool(self._hashes)
@@ -74,32 +62,18 @@ def add_users(storage: Storage, users: Iterable[str]) -> None:
         hashes = {*stored.hashes, *(_hash(salt, user) for user in users)}
         return ForgottenList(salt=salt, hashes=tuple(sorted(hashes)), erased=False)
 
-    _update(storage, added)
+    update_list(storage, added)
 
 
 def mark_erased(storage: Storage, edition: str) -> None:
     """Unless users were added since `edition`."""
 
     def marked(stored: ForgottenList) -> ForgottenList:
-        is_current = ForgottenUsers(stored).edition == edition
-        return stored.model_copy(update={"erased": True}) if is_current else stored
+        return stored.model_copy(update={"erased": True}) if stored.edition == edition else stored
 
-    _update(storage, marked)
+    update_list(storage, marked)
 
 
 def _hash(salt: str, user: str) -> str:
     text = read_id(user).encode(errors="surrogatepass")
     return hashlib.blake2b(text, digest_size=16, key=salt.encode()).hexdigest()
-
-
-def _read(storage: Storage) -> tuple[ForgottenList, str | None]:
-    if (stored := storage.read(_KEY)) is None:
-        return ForgottenList(), None
-    return ForgottenList.parse(stored.content, storage.uri(_KEY)), stored.tag
-
-
-def _update(storage: Storage, change: Callable[[ForgottenList], ForgottenList]) -> None:
-    while True:
-        old, tag = _read(storage)
-        if (new := change(old)) == old or storage.compare_and_swap(_KEY, new.encode(), tag):
-            return
