@@ -50,7 +50,9 @@ def towerline(task: Task, scratch: Path, train_seconds: float) -> dict[str, list
 
     def write(folder: str, k: int) -> None:
         model = Retriever.load(scratch / folder)
-        write_blocks(user_lists(model, model.user_ids, k, Options()), scratch / "lists.parquet")
+        write_blocks(
+            user_lists(model.answerer, model.user_ids, k, Options()), scratch / "lists.parquet"
+        )
 
     users = np.arange(len(extractor.user_ids_), dtype=np.int32)
     queries = Queries(users, extractor.user_features_, extractor.transform(log))

@@ -15,12 +15,12 @@ from towerline.retrieval.list_files import write_blocks
 def rows_of(retriever, k, **rules):
     users = retriever.user_ids
     lists = retriever.recommend(users, k, **rules)
-    return bulk.as_rows(retriever, "user_id", users, lists, Options(**rules)).to_pandas()
+    return bulk.as_rows(retriever.answerer, "user_id", users, lists, Options(**rules)).to_pandas()
 
 
 def write_lists(retriever, file, k, shard=0, shards=1, **rules):
     users = bulk.share_of(retriever.user_ids, shard, shards)
-    return write_blocks(bulk.user_lists(retriever, users, k, Options(**rules)), file)
+    return write_blocks(bulk.user_lists(retriever.answerer, users, k, Options(**rules)), file)
 
 
 def read_json_lines(file):
@@ -56,13 +56,15 @@ def test_rules_pages_fields_and_explanations_reach_every_format(retriever, tmp_p
     rules["fields"] = ["tags", "price", "item"]
     users, options = ["u20", "glutton", "nobody"], Options(**rules)
     lists = retriever.recommend(users, 4, **rules)
-    wanted = bulk.as_rows(retriever, "user_id", users, lists, options)
+    wanted = bulk.as_rows(retriever.answerer, "user_id", users, lists, options)
     assert wanted["rank"].to_pylist()[:4] == [3, 4, 5, 6]
     assert wanted.select(rules["fields"]).to_pylist() == [
         row for one in lists for row in one.fields
     ]
     for suffix in "parquet", "jsonl", "csv":
-        write_blocks(bulk.user_lists(retriever, users, 4, options), tmp_path / f"lists.{suffix}")
+        write_blocks(
+            bulk.user_lists(retriever.answerer, users, 4, options), tmp_path / f"lists.{suffix}"
+        )
     assert pd.read_parquet(tmp_path / "lists.parquet").equals(wanted.to_pandas())
     for found, row in zip(
         read_json_lines(tmp_path / "lists.jsonl"), wanted.to_pylist(), strict=True
@@ -76,8 +78,8 @@ def test_rules_pages_fields_and_explanations_reach_every_format(retriever, tmp_p
 def test_lists_for_all_items_are_those_of_each_item(retriever, question):
     items, options = retriever.item_ids, Options(where="price>5")
     lists = [getattr(retriever, question)(item, 5, where="price>5") for item in items]
-    found = pa.concat_tables(bulk.item_lists(retriever, question, items, 5, options))
-    assert found.equals(bulk.as_rows(retriever, "query_item_id", items, lists, options))
+    found = pa.concat_tables(bulk.item_lists(retriever.answerer, question, items, 5, options))
+    assert found.equals(bulk.as_rows(retriever.answerer, "query_item_id", items, lists, options))
 
 
 def test_a_shard_with_no_users_is_a_file_with_no_rows(retriever, tmp_path):
@@ -117,3 +119,11 @@ def test_a_failure_leaves_the_earlier_file_as_it_was(retriever, tmp_path):
     with pytest.raises(TowerlineError, match=r"must end in one of \.parquet"):
         write_lists(retriever, tmp_path / "lists.xlsx", 10)
     assert [(path, path.read_text()) for path in tmp_path.iterdir()] == [(file, "yesterday")]
+
+
+def test_a_frame_holds_the_same_lists(retriever):
+    assert retriever.to_frame(k=3, where="tags=new").equals(rows_of(retriever, 3, where="tags=new"))
+    frame = retriever.to_frame([7, "nobody"], 2, fields="price")
+    assert frame["user_id"].tolist() == ["7", "7", "nobody", "nobody"]
+    assert frame["item_id"].tolist()[:2] == retriever.recommend("7", 2).items
+    assert list(frame) == list(retriever.to_frame([], fields="price"))

@@ -76,7 +76,9 @@ def test_the_table_names_items_and_owns_up_to_a_fallback(root):
 
 def test_all_users_go_to_a_file_or_to_stdout(root, retriever, tmp_path):
     users = retriever.user_ids
-    wanted = bulk.as_rows(retriever, "user_id", users, retriever.recommend(users, 5), Options())
+    wanted = bulk.as_rows(
+        retriever.answerer, "user_id", users, retriever.recommend(users, 5), Options()
+    )
     towerline(root, "recommend", "--all-users", "-k", 5, "--output", tmp_path / "all.parquet")
     assert pq.read_table(tmp_path / "all.parquet").equals(wanted)
     printed = towerline(root, "recommend", "--all-users", "-k", 5).stdout

@@ -82,7 +82,9 @@ def test_withdrawn_items_are_learnt_from_and_never_listed(model, tmp_path):
     assert listed(model, "2", where="colour!=blue") == CATALOGUE
     assert {*model.similar("0", 100).items} == {*model.similar("absent", 100).items} == CATALOGUE
 
-    write_blocks(bulk.user_lists(model, model.user_ids, 100, Options()), tmp_path / "lists.parquet")
+    write_blocks(
+        bulk.user_lists(model.answerer, model.user_ids, 100, Options()), tmp_path / "lists.parquet"
+    )
     lists = pd.read_parquet(tmp_path / "lists.parquet")
     assert set(lists["item_id"]) == CATALOGUE
     assert not len(lists.query("user_id in ('0', 'grump') and item_id == '10'"))

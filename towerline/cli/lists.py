@@ -106,7 +106,9 @@ class ListFlags:
 
         if self.output:
             key, marked = bulk.KEYS[side], lists[0].unknown is not None
-            write_blocks([bulk.as_rows(retriever, key, ids, lists, options, marked)], self.output)
+            write_blocks(
+                [bulk.as_rows(retriever.answerer, key, ids, lists, options, marked)], self.output
+            )
         for asked, one in zip(ids, lists, strict=True):
             name = repr(asked) if len(ids) > 1 or side == "item" else "this user"
             if not one.personal and (asked is not None or side == "item"):

@@ -56,7 +56,9 @@ def recommend(
     retriever, options = flags.open()
     if users or all_users:
         ids = read_ids(users, retriever, "user") if users else retriever.user_ids
-        flags.stream(user_lists(retriever, ids, k, options, asked["context"]), len(ids), "users")
+        flags.stream(
+            user_lists(retriever.answerer, ids, k, options, asked["context"]), len(ids), "users"
+        )
         return
     lists = retriever.answerer.recommend(_queries(retriever, user, history, asked), k, options)
     flags.put_out(retriever, options, "user", user or [None], lists)
@@ -85,7 +87,7 @@ def rerank(
     given = Basket.checked({"items": split_items(items, retriever)}, "flags").items
     if users or all_users:
         ids = read_ids(users, retriever, "user") if users else retriever.user_ids
-        blocks = reranked_lists(retriever, ids, given, options, asked["context"])
+        blocks = reranked_lists(retriever.answerer, ids, given, options, asked["context"])
         flags.stream(blocks, len(ids), "users")
         return
     lists = retriever.answerer.rerank(_queries(retriever, user, history, asked), given, options)

@@ -57,4 +57,4 @@ def _for_all_items(flags: ListFlags, question: Literal["similar", "together"], k
 
     retriever, options = flags.open()
     items = retriever.item_ids[retriever.in_catalogue]
-    flags.stream(item_lists(retriever, question, items, k, options), len(items), "items")
+    flags.stream(item_lists(retriever.answerer, question, items, k, options), len(items), "items")

@@ -1,7 +1,7 @@
 """The four questions, for queries and options that are already checked."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,8 +23,8 @@ from towerline.retrieval.state_reader import StateReader
 
 class Answerer:
     def __init__(self, served: ServedModel) -> None:
-        manifest, self._catalogue = served.manifest, served.catalogue
-        self.funnel = Funnel(served)
+        manifest, self.catalogue = served.manifest, served.catalogue
+        self.schema, self.funnel = manifest.columns, Funnel(served)
         self.states = StateReader(
             manifest.columns, served.users, served.catalogue.ids, served.model
         )
@@ -37,12 +37,12 @@ class Answerer:
         return self._named(self._for_queries(queries), k, options)
 
     def similar(self, items: Sequence[str], k: int, options: Options) -> list[Recommendations]:
-        return self._named(self.funnel.for_items(self._codes(items)), k, options)
+        return self._named(self.funnel.for_items(self.item_codes(items)), k, options)
 
     def together(
         self, baskets: Sequence[Sequence[str]], k: int, options: Options
     ) -> list[Recommendations]:
-        codes = self._codes([item for basket in baskets for item in basket])
+        codes = self.item_codes([item for basket in baskets for item in basket])
         rows = ragged.row_of_each(ragged.offsets_of([len(basket) for basket in baskets]))
         known = ItemSets.of_pairs(np.unique((rows << 32 | codes)[codes >= 0]), len(baskets))
         return self._named(self.funnel.for_baskets(known), k, options)
@@ -50,9 +50,9 @@ class Answerer:
     def rerank(
         self, queries: Sequence[Query], items: Sequence[str], options: Options
     ) -> list[Recommendations]:
-        codes, offset = self._codes(items), options.offset
+        codes, offset = self.item_codes(items), options.offset
         unknown = list(dict.fromkeys(i for i, code in zip(items, codes, strict=True) if code < 0))
-        given = self._catalogue.among(codes)
+        given = self.catalogue.among(codes)
         known = int(given.sum())
         rules, asked = self.rules(options, known).within(given), self._for_queries(queries)
         ranking, qualifying = asked.reranked(rules, given)
@@ -67,7 +67,7 @@ class Answerer:
         return [
             with_marks(listed, max(count - offset, 0), unknown, options.fields)
             for listed, count in zip(
-                named(page, self._catalogue, options.fields), qualifying.tolist(), strict=True
+                named(page, self.catalogue, options.fields), qualifying.tolist(), strict=True
             )
         ]
 
@@ -75,7 +75,7 @@ class Answerer:
         """One page of each list. It has no more places than the catalogue has items."""
         if not isinstance(k, numbers.Integral) or k < 1:
             raise TowerlineError(f"k: must be a whole number of at least 1, not {k!r}")
-        count, offset = len(self._catalogue.ids), options.offset
+        count, offset = len(self.catalogue.ids), options.offset
         rules = self.rules(options, places := min(offset + k, count))
         page = asked.lists(rules, places).page(offset, min(k, count))
         if options.explain:
@@ -85,7 +85,7 @@ class Answerer:
     def rules(self, options: Options, places: int) -> Rules:
         """Also refuses the options that do not fit the catalogue, or a list of this length."""
         for name in options.fields:
-            usable_type(name, self._catalogue.types, "fields")
+            usable_type(name, self.catalogue.types, "fields")
         if options.explain:
             check_explainable(places)
         return self.rule_book.rules(options)
@@ -93,8 +93,8 @@ class Answerer:
     def _for_queries(self, queries: Sequence[Query]) -> Asked:
         return self.funnel.for_users(self.states.of_queries(queries), one_by_one=True)
 
-    def _codes(self, items: Sequence[str]) -> np.ndarray:
-        return requested_codes(self._catalogue.ids, items)
+    def item_codes(self, items: Iterable[str | int]) -> np.ndarray:
+        return requested_codes(self.catalogue.ids, items)
 
     def _named(self, asked: Asked, k: int, options: Options) -> list[Recommendations]:
-        return named(self.ranking(asked, k, options), self._catalogue, options.fields)
+        return named(self.ranking(asked, k, options), self.catalogue, options.fields)

@@ -8,10 +8,11 @@ import pandas as pd
 import pyarrow as pa
 
 from towerline.errors import TowerlineError
+from towerline.index.item_sets import ItemSets
+from towerline.retrieval.answering import Answerer
 from towerline.retrieval.answers import REASONS, Recommendations
 from towerline.retrieval.options import Options
 from towerline.retrieval.queries import Query, Ranking
-from towerline.retrieval.retriever import Retriever
 from towerline.retrieval.state_reader import checked_values
 
 KEYS = {"user": "user_id", "item": "query_item_id"}
@@ -29,42 +30,43 @@ def share_of(ids: pd.Index, shard: int, shards: int) -> pd.Index:
 
 
 def user_lists(
-    retriever: Retriever,
+    answerer: Answerer,
     users: Sequence[str] | pd.Index,
     k: int,
     options: Options,
     context: Mapping[str, Any] | None = None,
 ) -> Iterator[pa.Table]:
     """`context`, if given, is every user's."""
-    shared = checked_values(context or {}, retriever.schema.context, "context")
+    shared = checked_values(context or {}, answerer.schema.context, "context")
 
     def ranking(block: Any) -> Ranking:
         contexts = pd.DataFrame([shared] * len(block)) if shared else None
-        return retriever.rank(block, k, context=contexts, options=options)
+        states = answerer.states.of_frames(list(block), None, contexts, None)
+        return answerer.ranking(answerer.funnel.for_users(states), k, options)
 
-    k = min(k, len(retriever.item_ids))
-    return _blocks(retriever, KEYS["user"], users, k, options, ranking)
+    return _blocks(answerer, KEYS["user"], users, k, options, ranking)
 
 
 def item_lists(
-    retriever: Retriever,
+    answerer: Answerer,
     question: Literal["similar", "together"],
     items: Sequence[str] | pd.Index,
     k: int,
     options: Options,
 ) -> Iterator[pa.Table]:
     """For `together`, each item is a basket of its own."""
-    ask = retriever.neighbours if question == "similar" else retriever.complements
 
     def ranking(block: Any) -> Ranking:
-        return ask(retriever.item_codes(block), k, options)
+        codes, funnel = answerer.item_codes(block), answerer.funnel
+        if question == "similar":
+            return answerer.ranking(funnel.for_items(codes), k, options)
+        return answerer.ranking(funnel.for_baskets(ItemSets.of_lists(codes[:, None])), k, options)
 
-    k = min(k, len(retriever.item_ids))
-    return _blocks(retriever, KEYS["item"], items, k, options, ranking)
+    return _blocks(answerer, KEYS["item"], items, k, options, ranking)
 
 
 def reranked_lists(
-    retriever: Retriever,
+    answerer: Answerer,
     users: Sequence[str] | pd.Index,
     items: Sequence[str],
     options: Options,
@@ -73,12 +75,12 @@ def reranked_lists(
     query = Query.checked({"context": context or {}}, "query")
     for block in _in_blocks(users, len(items) + options.offset):
         queries = [query.model_copy(update={"user": user}) for user in block]
-        lists = retriever.answerer.rerank(queries, items, options)
-        yield as_rows(retriever, KEYS["user"], block, lists, options, with_status=True)
+        lists = answerer.rerank(queries, items, options)
+        yield as_rows(answerer, KEYS["user"], block, lists, options, with_status=True)
 
 
 def as_rows(
-    retriever: Retriever,
+    answerer: Answerer,
     key: str,
     ids: Sequence[str | None],
     lists: Sequence[Recommendations],
@@ -98,20 +100,20 @@ def as_rows(
             rows.append(row)
     extra = (_STATUS if with_status else {}) | (_EXPLANATION if options.explain else {})
     table = pa.Table.from_pylist(rows, pa.schema({key: pa.string()} | _LIST | extra))
-    codes = retriever.item_codes(table["item_id"].to_pylist())
-    return _with_fields(table, retriever, options, pa.array(codes, mask=codes < 0))
+    codes = answerer.item_codes(table["item_id"].to_pylist())
+    return _with_fields(table, answerer, options, pa.array(codes, mask=codes < 0))
 
 
 def _blocks(
-    retriever: Retriever,
+    answerer: Answerer,
     key: str,
     ids: Sequence[str] | pd.Index,
     k: int,
     options: Options,
     ranking_of: Callable[[Any], Ranking],
 ) -> Iterator[pa.Table]:
-    item_ids = pa.array(retriever.item_ids, pa.string())
-    for block in _in_blocks(ids, k + options.offset):
+    item_ids = pa.array(answerer.catalogue.ids, pa.string())
+    for block in _in_blocks(ids, min(k + options.offset, len(item_ids))):
         ranking = ranking_of(block)
         filled = ranking.items >= 0
         rows, places = np.nonzero(filled)
@@ -125,7 +127,7 @@ def _blocks(
             causes = ranking.causes[filled]
             columns["reason"] = pa.array(REASONS[ranking.reasons[filled]], pa.string())
             columns["reason_item_id"] = item_ids.take(pa.array(causes, mask=causes < 0))
-        yield _with_fields(pa.table(columns), retriever, options, ranking.items[filled])
+        yield _with_fields(pa.table(columns), answerer, options, ranking.items[filled])
 
 
 def _in_blocks(ids: Sequence[str] | pd.Index, places: int) -> Iterator[Any]:
@@ -134,7 +136,7 @@ def _in_blocks(ids: Sequence[str] | pd.Index, places: int) -> Iterator[Any]:
     return (ids[start : start + step] for start in range(0, max(len(ids), 1), step))
 
 
-def _with_fields(table: pa.Table, retriever: Retriever, options: Options, items: Any) -> pa.Table:
-    for name, cells in retriever.catalogue.cells(options.fields, items).items():
+def _with_fields(table: pa.Table, answerer: Answerer, options: Options, items: Any) -> pa.Table:
+    for name, cells in answerer.catalogue.cells(options.fields, items).items():
         table = table.append_column(f"item.{name}" if name in _RESERVED else name, cells)
     return table

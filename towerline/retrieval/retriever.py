@@ -13,16 +13,16 @@ import pyarrow as pa
 from towerline.config import Settings
 from towerline.config.lists import ListRules, Lists
 from towerline.data import EventLog
+from towerline.data.columns.scalars import read_id
 from towerline.features import Histories
 from towerline.index.index import IndexReport
 from towerline.index.item_sets import ItemSets
 from towerline.ranking.first_stage import LinearRanker, Terms
-from towerline.retrieval import revising
+from towerline.retrieval import bulk, revising
 from towerline.retrieval.answering import Answerer
 from towerline.retrieval.answers import Recommendations
 from towerline.retrieval.catalogue import Catalogue
 from towerline.retrieval.folder import MANIFEST, ServedModel
-from towerline.retrieval.ids import requested_codes
 from towerline.retrieval.options import Options
 from towerline.retrieval.queries import Basket, Event, Query, Ranking
 from towerline.runtime import RuntimeModel
@@ -127,9 +127,19 @@ class Retriever:
         lists = self.answerer.rerank(_queries(query), given, Options.checked(rules, "rerank"))
         return lists[0] if _is_one(query) else lists
 
+    def to_frame(
+        self, users: Iterable[str | int] | None = None, k: int = 10, **rules: Any
+    ) -> pd.DataFrame:
+        """Lists as rows of `user_id`, `item_id`, `rank` and `score`, by default for all users."""
+        ids: Any = self.user_ids
+        if users is not None:
+            ids = [read_id(user, ids) for user in ([users] if _is_one(users) else users)]
+        blocks = bulk.user_lists(self.answerer, ids, k, Options.checked(rules, "to_frame"))
+        return pa.concat_tables(blocks).to_pandas()
+
     def item_codes(self, items: Iterable[str | int]) -> np.ndarray:
         """Positions in `item_ids`, with -1 for unknown items. Ids are read as in files."""
-        return requested_codes(self.item_ids, items)
+        return self.answerer.item_codes(items)
 
     def rank(
         self,

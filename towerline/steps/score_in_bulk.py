@@ -26,10 +26,10 @@ def score_in_bulk(*, plan: Path, serving: Path, shard: int) -> None:
         options = Options(list=bulk.list, fields=bulk.fields)
         if bulk.question == "recommend":
             users = share_of(model.user_ids, shard, bulk.shards)
-            blocks = user_lists(model, users, bulk.k, options)
+            blocks = user_lists(model.answerer, users, bulk.k, options)
         else:
             items = share_of(model.item_ids[model.in_catalogue], shard, bulk.shards)
-            blocks = item_lists(model, bulk.question, items, bulk.k, options)
+            blocks = item_lists(model.answerer, bulk.question, items, bulk.k, options)
         rows = write_blocks(blocks, file)
         key = f"lists/{planned.run_id}/{file.name}"
         run.registry.storage.upload(file, key)
