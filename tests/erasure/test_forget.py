@@ -20,7 +20,7 @@ from tests.steps.running import last_record, run_step, shop_events
 from towerline.cli import app
 from towerline.erasure.forgotten import ForgottenUsers
 from towerline.errors import TowerlineError
-from towerline.registry import Lineage, Registry
+from towerline.registry import Lineage, Registry, new_id
 from towerline.retrieval import Query, Retriever
 from towerline.steps.plan import RunPlan, version_record
 
@@ -305,6 +305,13 @@ def test_a_copy_that_was_begun_before_forget_is_not_stored(made, copy, tmp_path)
     with pytest.raises(TowerlineError, match="try again"):
         registry.derive(made.id, serving, "added items")
     assert traces(copy, ANN) == set()
+
+
+def test_an_unfinished_upload_goes_once_its_run_has_ended(made, copy):
+    (copy / f"versions/{made.id}/manifest.json").rename(copy / "manifest.json")
+    shutil.copytree(copy / "versions" / made.id, recent := copy / "versions" / new_id())
+    assert f"{recent.name} may be under way" in forget(copy).stderr
+    assert [folder.name for folder in (copy / "versions").iterdir()] == [recent.name]
 
 
 def test_a_damaged_version_is_named_and_the_rest_is_erased(made, copy):

@@ -34,7 +34,7 @@ def with_versions(root, names="abcd"):
 
 
 def kept(registry):
-    return "".join(registry.storage.folders("versions"))
+    return "".join(sorted({key.split("/")[1] for key in registry.storage.keys("versions/")}))
 
 
 def add_run(registry, name, outcome="running", hours_ago=0, **fields):

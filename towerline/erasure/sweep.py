@@ -115,10 +115,12 @@ class _Sweep:
                 raise
             # It is an unfinished upload, or is being pruned.
             has_ended = name not in activity.may_go_on if name in activity.records else is_old(name)
+            if not any(registry.storage.keys(f"versions/{name}/")):
+                return
             if has_ended:
                 registry.delete(name)
                 changed["leftovers"] += 1
-            elif any(registry.storage.keys(f"versions/{name}/")):
+            else:
                 self.erasure.waiting_for.add(name)
 
     def _run(self, run_id: str) -> bool:

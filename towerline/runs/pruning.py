@@ -28,7 +28,8 @@ def prune(registry: Registry, keep: int, *, dry_run: bool = False) -> Pruned:
     versions = prune_versions(registry, keep, in_use, dry_run=dry_run)
     # What is listed before the runs are read belongs to one of those runs, or to none.
     artifacts, checkpoints = find_artifacts(storage), list(storage.keys("checkpoints/"))
-    folders = storage.folders("lists")
+    # Found by their files, since SeaweedFS goes on listing a folder that was emptied.
+    folders = sorted({key.split("/")[1] for key in storage.keys("lists/")})
     activity = Activity.read(registry)
     active = activity.may_go_on
     artifacts = [each for each in artifacts if not each.is_used_by(active, activity)]
