@@ -62,7 +62,7 @@ def save_features(
     """`tables` has the ids and the encoded features of `user` and of `item`."""
     for table, (ids, features) in tables.items():
         features.save(folder / table)
-        pd.DataFrame({"id": ids}).to_parquet(folder / table / "ids.parquet")
+        pd.DataFrame({"id": ids}).to_parquet(folder / table / "ids.parquet", compression="zstd")
     record = {
         "schema": json.loads(schema.model_dump_json(exclude_defaults=True)),
         "settings": settings.model_dump(),

@@ -99,16 +99,18 @@ class Index:
             best[short] = followed(best[short], rest)
         return best
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, with_vectors: bool = True) -> None:
         folder.mkdir()
-        write_vectors(self.vectors, folder)
+        if with_vectors:
+            write_vectors(self.vectors, folder)
         if self.lists:
             faiss.write_index(self.lists.index, str(folder / "lists.faiss"))
             np.save(folder / "projection.npy", self.lists.projection)
 
     @classmethod
-    def load(cls, folder: Path, report: IndexReport) -> Index:
-        vectors = read_vectors(folder)
+    def load(cls, folder: Path, report: IndexReport, vectors: np.ndarray | None = None) -> Index:
+        """`vectors` are needed where they were not saved."""
+        vectors = read_vectors(folder) if vectors is None else vectors
         if report.structure == EXACT:
             return cls(vectors)
         lists: Any = faiss.read_index(str(folder / "lists.faiss"))

@@ -45,7 +45,9 @@ def _tables(model: TwoTowerModel) -> dict[str, np.ndarray]:
     query, (item_vectors, item_inputs) = model.query_tower, model.item_tables()
     trained = trained_items(model)
     rows = np.where(trained, np.cumsum(trained) - 1, -1).astype(np.int32)
-    tables = {"item_rows": rows, "item_vectors": finite(item_vectors, "item")[trained]}
+    # The index keeps no more than half precision either.
+    halves = finite(item_vectors, "item")[trained].astype(np.float16)
+    tables = {"item_rows": rows, "item_vectors": halves}
     if query.history:
         tables["history"] = item_inputs[trained]
     if query.ids:

@@ -1,5 +1,6 @@
 """The model as users see it: train, refresh, save and load."""
 
+from collections import ChainMap
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -91,7 +92,9 @@ class Recommender(TwoTowerModel):
         self = cls(FeatureExtractor.load(folder / FEATURES), Settings(**stored["settings"]))
         with np.load(folder / "weights.npz") as arrays:
             self.build_towers(Hyperparameters(**stored["plan"]), arrays["users_with_ids"])
-            weights.assign_weights(self, arrays)
+            tokens = folder / TOWERS / "item_features_tokens.npy"
+            shared = {weights.ITEM_TOKENS: np.load(tokens)} if tokens.exists() else {}
+            weights.assign_weights(self, ChainMap(shared, arrays))
         self.record = TrainingRecord.model_validate_json((folder / "training.json").read_bytes())
         return self
 

@@ -19,6 +19,8 @@ from towerline.model.two_towers import TwoTowerModel
 NOISE_SCALE = 0.02
 # An item without events keeps a row of zeros in these, which is not stored.
 _ITEM_TABLES, _FILLED = {"candidate.ids.rows", "query.input_offsets.rows"}, ":filled"
+ITEM_TOKENS = "candidate.features.tokens.rows"
+"""Stored once, with the converted towers."""
 _NAMES_IN_FORMAT_1 = {"query.had.rows": "query.input_offsets.rows"}
 
 
@@ -51,6 +53,7 @@ def save_weights(model: TwoTowerModel, file: Path) -> None:
             "name that does not start with an underscore"
         )
     arrays = {name: weight.numpy() for name, weight in named.items()}
+    arrays.pop(ITEM_TOKENS, None)
     for name in _ITEM_TABLES & arrays.keys():
         arrays[name + _FILLED] = filled = arrays[name].any(axis=1)
         arrays[name] = arrays[name][filled]

@@ -23,7 +23,7 @@ def tfidf(features: FeatureRows) -> sparse.csr_array:
 
 def token_table(vectors: sparse.csr_array) -> ItemTable:
     """Each item's buckets, in place of related items."""
-    buckets = (vectors.indices % _BUCKETS).astype(np.int32)
+    buckets = (vectors.indices % _BUCKETS).astype(np.int16)
     return ItemTable(vectors.indptr.astype(np.int64), buckets, vectors.data[None])
 
 

@@ -18,6 +18,7 @@ from towerline.threads import map_in_threads
 
 WINDOW, SMOOTHING = 10, 3
 COVISITS, NEIGHBOURS, LOOKALIKES = 40, 64, 30
+FEWEST_LOOKALIKES = 8
 LONGEST_HISTORY, LONGEST_POSTINGS = 200, 200
 COMPLEMENTS, LONGEST_BASKET, BASKET_SMOOTHING = 64, 200, 30
 BASKET_HALF_LIFE = 6  # As a multiple of the prediction horizon.
@@ -128,7 +129,7 @@ def count_lookalikes(
 ) -> ItemTable:
     """Items that share tokens, through an inverted index with the most popular for each token.
 
-    The likeness to an item is multiplied by its entry in `weights`.
+    The likeness to an item, and the length of its own row, are multiplied by its weight.
     """
     order = np.argsort(-popularity, kind="stable")
     postings = sparse.csr_array((_diagonal(weights) @ tfidf)[order].T).sorted_indices()
@@ -138,7 +139,8 @@ def count_lookalikes(
     offsets, entries = ragged.spans(starts, starts + kept)
     arrays = postings.data[entries], order[postings.indices[entries]], offsets
     postings = sparse.csr_array(arrays, postings.shape)
-    return _pruned(partial(_product, tfidf, postings), (tfidf > 0) @ kept, LOOKALIKES)
+    table = _pruned(partial(_product, tfidf, postings), (tfidf > 0) @ kept, LOOKALIKES)
+    return table.cut_to(np.maximum(LOOKALIKES * weights, FEWEST_LOOKALIKES).astype(int))
 
 
 def _longest_within(products_at: Callable[[int], int], entries: int) -> int:

@@ -157,7 +157,7 @@ class LinearRanker:
         folder.mkdir(parents=True, exist_ok=True)
         record = {"terms": self.terms.model_dump(), "now": self.now}
         (folder / "terms.json").write_text(json.dumps(record))
-        np.savez(folder / "signals.npz", allow_pickle=False, **self.signals)
+        np.savez_compressed(folder / "signals.npz", allow_pickle=False, **self.signals)
 
     @classmethod
     def load(cls, folder: Path) -> Self:

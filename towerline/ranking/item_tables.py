@@ -48,6 +48,12 @@ class ItemTable:
         none = ItemSets.empty(n_items)
         return cls(none.offsets, none.items, np.empty((kinds, 0), np.float32))
 
+    def cut_to(self, lengths: np.ndarray) -> Self:
+        """Each row's first entries, which are its largest."""
+        starts = self.offsets[:-1]
+        offsets, kept = ragged.spans(starts, np.minimum(starts + lengths, self.offsets[1:]))
+        return type(self)(offsets, self.items[kept], self.values.take(kept, axis=1))
+
     def sums(self, events: WeightedEvents) -> Sums:
         """The sparse product of the events' weights and this table.
 
@@ -65,7 +71,8 @@ class ItemTable:
         return Sums(pairs, np.array(sums, np.float32))
 
     def save(self, folder: Path) -> None:
-        ragged.save_arrays(folder, vars(self))
+        offsets = self.offsets.astype(np.int32 if self.offsets[-1] < 2**31 else np.int64)
+        ragged.save_arrays(folder, vars(self) | {"offsets": offsets})
 
     @classmethod
     def load(cls, folder: Path) -> Self:

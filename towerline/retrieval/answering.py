@@ -12,12 +12,12 @@ from towerline.errors import TowerlineError
 from towerline.index.item_sets import ItemSets
 from towerline.retrieval.answers import Recommendations, named, with_marks
 from towerline.retrieval.explaining import Explainer, check_explainable
-from towerline.retrieval.folder import ServedModel
 from towerline.retrieval.funnel import Asked, Funnel
 from towerline.retrieval.ids import requested_codes
 from towerline.retrieval.options import Options
 from towerline.retrieval.queries import Query, Ranking, Reason
 from towerline.retrieval.rules import RuleBook, Rules
+from towerline.retrieval.served import ServedModel
 from towerline.retrieval.state_reader import StateReader
 
 

@@ -18,9 +18,15 @@ from towerline.index.tuning import tuned_index
 from towerline.ranking.first_stage import Terms, ranker_for
 from towerline.ranking.tables import FOR_ITEMS, FOR_TREES
 from towerline.retrieval.catalogue import Catalogue, as_table, item_table, new_items
-from towerline.retrieval.folder import ModelManifest, ServedModel, tables_of
 from towerline.retrieval.ids import codes_of, id_index
 from towerline.retrieval.query_encoder import EncodedQueries, QueryEncoder
+from towerline.retrieval.served import (
+    ModelManifest,
+    ServedModel,
+    item_vectors,
+    new_vectors,
+    tables_of,
+)
 from towerline.retrieval.state_reader import has_values
 from towerline.retrieval.user_state import UserStates
 from towerline.retrieval.user_store import UserStore
@@ -38,7 +44,7 @@ def build(
     ids, added = _extended(model.features.item_ids, items, ITEM)
     added_items = as_table(added, ITEM, schema.item_features)
     users, has_features = _users(model, log, ids)
-    vectors = np.concatenate([model.towers.item_vectors, _new_vectors(model, added_items)])
+    vectors = item_vectors(model, added_items)
     ranker = ranker_for(model, terms, users.histories, vectors)
     columns, listable = _columns(ids, items, schema, log)
     new = new_items(ranker.unsold, users.dislikes)
@@ -64,6 +70,7 @@ def build(
         outside_catalogue=int((~catalogue.listable).sum()),
         fingerprints=frozenset(filter(None, fingerprints)),
         lists=settings.lists,
+        precomputed=precompute,
     )
     index, report = _index(vectors, queries, catalogue, manifest)
     tables = tables_of(manifest, model, users, catalogue, ranker)
@@ -92,8 +99,10 @@ def with_items(served: ServedModel, items: pd.DataFrame) -> ServedModel:
     is_new = np.pad(old.new, (0, len(added)), constant_values=True)
     catalogue = Catalogue(columns, listable, all_added, old.types, is_new)
 
-    manifest = served.manifest.model_copy(update={"outside_catalogue": int((~listable).sum())})
-    new = manifest.grid.items(_new_vectors(served.model, added), served.ranker.new_item_bias)
+    manifest = served.manifest.model_copy(
+        update={"outside_catalogue": int((~listable).sum()), "precomputed": True}
+    )
+    new = manifest.grid.items(new_vectors(served.model, added), served.ranker.new_item_bias)
     vectors = np.concatenate([served.index.vectors, new])
     index, report = _index(vectors, served.stored_queries, catalogue, manifest)
     served = replace(
@@ -167,13 +176,6 @@ def _index(
     return tuned_index(
         vectors, queries.vectors, queries.seen, manifest.tuning, manifest.seed, catalogue.mask
     )
-
-
-def _new_vectors(model: RuntimeModel, items: pa.Table) -> np.ndarray:
-    if not len(items):
-        return np.empty((0, model.towers.info.dim), np.float32)
-    features = model.features.encoders["item"].transform(items.to_pandas())
-    return model.towers.encode_new_items(features)
 
 
 def _extended(ids: pd.Index, table: pd.DataFrame, key: str) -> tuple[pd.Index, pd.DataFrame]:

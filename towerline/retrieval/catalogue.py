@@ -76,7 +76,7 @@ class Catalogue:
 
     def save(self, folder: Path) -> None:
         ragged.save_arrays(folder, {"in_catalogue": self.listable})
-        pq.write_table(self.columns, folder / "columns.parquet")
+        pq.write_table(self.columns, folder / "columns.parquet", compression="zstd")
         pq.write_table(self.added, folder / "added.parquet")
 
     @classmethod

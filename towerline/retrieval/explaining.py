@@ -10,11 +10,11 @@ from towerline.errors import TowerlineError
 from towerline.index.item_sets import ItemSets
 from towerline.index.keys import NOTHING, items_of, scores_of
 from towerline.retrieval.eligibility import Eligibility
-from towerline.retrieval.folder import ServedModel
 from towerline.retrieval.funnel import Asked, Funnel
 from towerline.retrieval.queries import Ranking, Reason
 from towerline.retrieval.rules import Rules
 from towerline.retrieval.scorer import Scorer
+from towerline.retrieval.served import ServedModel
 
 MOST_EXPLAINED = 100
 _DEPTH = 2 * MOST_EXPLAINED

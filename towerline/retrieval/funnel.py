@@ -13,11 +13,11 @@ from towerline.index.item_sets import ItemSets
 from towerline.index.keys import NOTHING, items_of, keys_of, scores_of
 from towerline.retrieval.arranging import arranged
 from towerline.retrieval.eligibility import Eligibility
-from towerline.retrieval.folder import ServedModel
 from towerline.retrieval.queries import Ranking
 from towerline.retrieval.related import RelatedItems
 from towerline.retrieval.rules import Rules
 from towerline.retrieval.scorer import Scorer
+from towerline.retrieval.served import ServedModel
 from towerline.retrieval.sources import NearestItems, PopularItems, RepeatItems
 from towerline.retrieval.user_state import UserStates
 from towerline.threads import chunks, map_in_threads

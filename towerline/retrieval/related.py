@@ -9,9 +9,9 @@ from towerline.index.grid import Grid
 from towerline.index.item_sets import ItemSets
 from towerline.ranking.candidates import SeenItems
 from towerline.ranking.item_tables import ItemTable, WeightedEvents
-from towerline.retrieval.folder import ServedModel
 from towerline.retrieval.query_encoder import EncodedQueries
 from towerline.retrieval.scorer import Scorer
+from towerline.retrieval.served import ServedModel
 from towerline.retrieval.sources import NearestItems, PopularItems, RepeatItems
 from towerline.threads import chunks
 

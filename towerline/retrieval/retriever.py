@@ -22,9 +22,10 @@ from towerline.retrieval import bulk, revising
 from towerline.retrieval.answering import Answerer
 from towerline.retrieval.answers import Recommendations
 from towerline.retrieval.catalogue import Catalogue
-from towerline.retrieval.folder import MANIFEST, ServedModel
+from towerline.retrieval.folder import MANIFEST, load_model, save_model
 from towerline.retrieval.options import Options
 from towerline.retrieval.queries import Basket, Event, Query, Ranking
+from towerline.retrieval.served import ServedModel
 from towerline.runtime import RuntimeModel
 from towerline.schema import Schema
 
@@ -75,15 +76,15 @@ class Retriever:
         that `towerline models update-items` has changed since its run began.
         """
         if Path(folder, MANIFEST).is_file():
-            return cls(ServedModel.load(Path(folder)))
+            return cls(load_model(Path(folder)))
         from towerline.registry.resolving import resolve_with_updates
 
         files, changes = resolve_with_updates(folder)
-        return cls(revising.with_changes(ServedModel.load(files), changes))
+        return cls(revising.with_changes(load_model(files), changes))
 
     def save(self, folder: Path | str) -> None:
         """Write one self-contained folder, in place of any model that is there."""
-        self._served.save(Path(folder))
+        save_model(self._served, Path(folder))
 
     @overload
     def recommend(self, query: str | int | Query, k: int = 10, **rules: Any) -> Recommendations: ...

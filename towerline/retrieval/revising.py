@@ -10,8 +10,8 @@ import pyarrow as pa
 from towerline.config.lists import Lists, check_lists
 from towerline.errors import TowerlineError
 from towerline.retrieval.catalogue import item_table
-from towerline.retrieval.folder import ServedModel
 from towerline.retrieval.ids import id_index, requested_codes
+from towerline.retrieval.served import ServedModel
 from towerline.schema import ITEM, Schema
 
 

@@ -63,7 +63,7 @@ class Towers:
         """[items, dim], of the items that the model was trained with."""
         stored, has_row = self.tables["item_vectors"], self._item_rows[:-1] >= 0
         if has_row.all():
-            return stored
+            return stored.astype(np.float32, copy=False)
         vectors = np.empty((len(has_row), self.info.dim), np.float32)
         vectors[has_row] = stored
         vectors[~has_row] = self.encode_new_items(self.items.take(np.flatnonzero(~has_row)))
