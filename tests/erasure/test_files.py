@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
@@ -23,8 +23,10 @@ from towerline.erasure.list_files import SUFFIXES, erase_from_lists
 from towerline.erasure.messages import REDACTED
 from towerline.erasure.records import erased_record
 from towerline.registry import Registry
-from towerline.retrieval.bulk import COLUMNS, write_blocks
+from towerline.retrieval.list_files import write_blocks
 from towerline.storage import open_storage
+
+COLUMNS = pa.schema({"user_id": "string", "item_id": "string", "rank": "int32", "score": "float32"})
 
 
 def forgetting(*users):
@@ -55,7 +57,6 @@ IDS = st.lists(st.text('ab=-,"\n\\é', min_size=1, max_size=4), min_size=1, max_
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
-@settings(max_examples=40, derandomize=True, deadline=None)
 @given(ids=IDS, data=st.data())
 def test_a_file_of_lists_becomes_the_one_written_without_them(suffix, ids, data):
     gone = data.draw(st.sets(st.sampled_from(ids)))

@@ -20,7 +20,7 @@ from tests.steps.running import last_record, run_step, shop_events
 from towerline.cli import app
 from towerline.erasure.forgotten import ForgottenUsers
 from towerline.errors import TowerlineError
-from towerline.registry import Lineage, Registry
+from towerline.registry import Lineage, Registry, new_id
 from towerline.retrieval import Query, Retriever
 from towerline.steps.plan import RunPlan, version_record
 
@@ -38,6 +38,7 @@ SETTINGS = {
     "model": {"embedding_dim": 8, "hidden_dims": [8], "history_length": 8, "use_user_ids": True},
     "training": {"epochs": 3, "batch_size": 512},
     "evaluation": {"examples": 50},
+    "lists": {"home": {"seen": "exclude"}},
     "bulk": {"enabled": True, "k": 5},
 }
 
@@ -106,6 +107,7 @@ def publish_first_runs_models(made, folder):
     run_step("score_in_bulk", folder, serving=first / "serving", shard=0)
 
 
+@pytest.mark.parametrize("root", ["local", "gcs", "seaweedfs"], indirect=True)
 def test_no_file_under_the_root_has_a_trace_of_the_user(made, root):
     copy_root(made.root, root)
     before = {key.replace(made.id, "ID") for key in traces(root, ANN, NICKNAME)}
@@ -184,6 +186,8 @@ def test_an_example_goes_only_if_it_may_be_theirs(made, copy):
     assert len(kept) > len(examples) - 10
     for page in (registry.fetch(made.id, "report.html"), copy / f"runs/{made.id}/report.html"):
         assert page.read_text().count("A user with") == len(kept)
+        assert "The list “home” for" not in page.read_text()
+    assert "The list “home” for" in made.registry.fetch(made.id, "report.html").read_text()
     # Without a version, nothing shows whose the examples are.
     assert "A user with" not in (refused / "report.html").read_text()
 
@@ -301,6 +305,13 @@ def test_a_copy_that_was_begun_before_forget_is_not_stored(made, copy, tmp_path)
     with pytest.raises(TowerlineError, match="try again"):
         registry.derive(made.id, serving, "added items")
     assert traces(copy, ANN) == set()
+
+
+def test_an_unfinished_upload_goes_once_its_run_has_ended(made, copy):
+    (copy / f"versions/{made.id}/manifest.json").rename(copy / "manifest.json")
+    shutil.copytree(copy / "versions" / made.id, recent := copy / "versions" / new_id())
+    assert f"{recent.name} may be under way" in forget(copy).stderr
+    assert [folder.name for folder in (copy / "versions").iterdir()] == [recent.name]
 
 
 def test_a_damaged_version_is_named_and_the_rest_is_erased(made, copy):

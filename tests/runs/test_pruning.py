@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from filelock import FileLock
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
@@ -34,7 +34,7 @@ def with_versions(root, names="abcd"):
 
 
 def kept(registry):
-    return "".join(registry.storage.folders("versions"))
+    return "".join(sorted({key.split("/")[1] for key in registry.storage.keys("versions/")}))
 
 
 def add_run(registry, name, outcome="running", hours_ago=0, **fields):
@@ -84,7 +84,6 @@ def test_the_command_deletes_only_what_a_dry_run_names(root):
         registry.rollback()
 
 
-@settings(max_examples=40, derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from([*"abcde", "back"]), max_size=6), st.integers(1, 4))
 def test_the_newest_stay_and_so_do_the_next_rollbacks(tmp_path_factory, moves, keep):
     registry, trail = with_versions(tmp_path_factory.mktemp("root"), "abcde"), list("abcde")
