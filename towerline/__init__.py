@@ -22,6 +22,7 @@ _HOMES = {
     "FeatureExtractor": "features.extractor",
     "Recommender": "model",
     "Retriever": "retrieval",
+    "train": "platforms.in_process",
 }
 __all__ = list(_HOMES)
 __getattr__ = lazy_names(__name__, _HOMES)

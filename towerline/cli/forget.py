@@ -1,22 +1,23 @@
 """`towerline forget`."""
 
-import csv
-import io
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from towerline.cli.ids import read_lines
 from towerline.cli.options import DEFAULT_ROOT, Root, err, out
 from towerline.cli.prune import existing_registry
 from towerline.errors import TowerlineError
+from towerline.registry import Registry
 
 if TYPE_CHECKING:
     from towerline.erasure.sweep import Erasure
 
 _HEADER = "user_id"
-_QUOTED = re.compile(r'^"(.*)"$')
+_SEPARATOR = re.compile(r"[,;\t]")
 _KINDS = {
     "versions": "Versions rewritten",
     "lists": "Files of lists rewritten",
@@ -30,7 +31,7 @@ def forget(
     user: Annotated[list[str] | None, Option(metavar="ID", help="A user's id. Repeatable.")] = None,
     users: Annotated[
         Path | None,
-        Option(metavar="FILE", help="One id a line, or a CSV file with the column user_id."),
+        Option(metavar="FILE", help="One id a line, or a table with the schema's user column."),
     ] = None,
 ) -> None:
     """Erase users from everything under a root, and drop their rows from later runs. No undo."""
@@ -39,27 +40,29 @@ def forget(
 
     if not (user or users):
         raise TowerlineError("say whom to forget: --user ID or --users FILE")
-    ids = _checked([*(user or ()), *(_read_users(users) if users else ())])
     registry = existing_registry(root)
+    ids = _checked([*(user or ()), *(_read_users(users, registry) if users else ())])
     add_users(registry.storage, ids)
     _report(sweep(registry), ids)
 
 
-def _read_users(file: Path) -> list[str]:
-    try:
-        text = file.read_text(encoding="utf-8-sig")
-        if file.suffix.lower() == ".csv":
-            rows = list(csv.reader(io.StringIO(text), strict=True))
-        else:
-            rows = [[_QUOTED.sub(r"\1", line.strip())] for line in text.split("\n")]
-    except UnicodeDecodeError, csv.Error:
-        raise TowerlineError(f"{file}: expected UTF-8 text, with one id a line") from None
-    rows = [row for row in rows if "".join(row).strip()]
-    header = [name.strip() for name in rows[0]] if rows else []
-    column, width = (header.index(_HEADER), len(header)) if _HEADER in header else (0, 1)
-    if any(len(row) != width for row in rows):
-        raise TowerlineError(f"{file}: expected one id a line, or whole rows under '{_HEADER}'")
-    if not (ids := [row[column] for row in rows[_HEADER in header :]]):
+def _read_users(file: Path, registry: Registry) -> list[str]:
+    """No model can confirm these ids, as they may have been forgotten before."""
+    from towerline.data import read_ids
+    from towerline.schema import Schema
+
+    schemas = [each.lineage.data_schema for each in registry.versions() if each.lineage.data_schema]
+    names = dict.fromkeys([*(Schema(**schema).user_id for schema in schemas[::-1]), _HEADER])
+    for name in names:
+        with suppress(TowerlineError):
+            return read_ids(file, name)
+    ids = read_lines(file, (), tuple(names))
+    if ids is None or (file.suffix.lower() != ".txt" and any(map(_SEPARATOR.search, ids))):
+        raise TowerlineError(
+            f"{file}: expected UTF-8 text with one id a line, or whole rows under a header with "
+            f"{' or '.join(map(repr, names))}"
+        )
+    if not ids:
         raise TowerlineError(f"{file}: holds no id")
     return ids
 

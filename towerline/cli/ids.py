@@ -1,6 +1,7 @@
 """Ids on the command line: between commas, or in a file."""
 
 import csv
+from collections.abc import Container
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -8,8 +9,6 @@ from towerline.cli.options import err
 from towerline.errors import TowerlineError
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from towerline.retrieval import Retriever
 
 
@@ -33,7 +32,7 @@ def read_ids(file: Path, retriever: Retriever, side: Literal["user", "item"]) ->
 
     schema, known = retriever.schema, retriever.user_ids if side == "user" else retriever.item_ids
     name = schema.user_id if side == "user" else schema.item_id
-    lines = ids = _lines(file, known, (f"{side}_id", name))
+    lines = ids = read_lines(file, known, (f"{side}_id", name))
     if lines is None or (lines and (requested_codes(known, lines) < 0).all()):
         found = "it is not UTF-8 text" if lines is None else f"found {lines[0][:80]!r}"
         # A deny list that was misread would otherwise let every item through.
@@ -53,7 +52,7 @@ def read_ids(file: Path, retriever: Retriever, side: Literal["user", "item"]) ->
     return list(dict.fromkeys(one if code < 0 else known.values[code] for one, code in pairs))
 
 
-def _lines(file: Path, known: pd.Index, headers: tuple[str, ...]) -> list[str] | None:
+def read_lines(file: Path, known: Container[str], headers: tuple[str, ...]) -> list[str] | None:
     """Each line as it is written, or else as a spreadsheet would have meant it."""
     from towerline.names import spelling
 

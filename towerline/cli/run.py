@@ -64,8 +64,8 @@ def run(
 
 def _execute(request: RunRequest, file: Path | None, registry: Registry) -> tuple[RunRecord, str]:
     """Run the DAG. Returns its record, and the cause if a step failed."""
-    from towerline.cli.progress import StepDisplay
     from towerline.platforms import local
+    from towerline.platforms.progress import StepDisplay
     from towerline.runs.liveness import hold_run_lock
     from towerline.steps.context import STOPPED, StepContext
     from towerline.steps.garbage_collection import ARTIFACTS_PREFIX

@@ -6,7 +6,7 @@ import sys
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
@@ -21,9 +21,7 @@ from kfp.dsl.base_component import BaseComponent
 from pydantic import ValidationError
 
 from towerline.errors import TowerlineError
-from towerline.steps.events import EVENTS_VARIABLE, StepEvent
-
-Listener = Callable[[StepEvent], None]
+from towerline.steps.events import EVENTS_VARIABLE, Listener, StepEvent
 
 _POLL_SECONDS = 0.1
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")

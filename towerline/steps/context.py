@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from typing import Any, NoReturn
 
@@ -18,7 +18,7 @@ from towerline.runs.liveness import monitor_step
 from towerline.runs.record import Outcome, RunRecord
 from towerline.runs.store import read_records, write_index
 from towerline.steps import REFUSED, STARTED
-from towerline.steps.events import EVENTS_VARIABLE, EventHandler
+from towerline.steps.events import EVENTS_VARIABLE, LISTENER, EventHandler, append_to
 from towerline.steps.limits import time_limit, use_scratch_disk
 from towerline.steps.secrets import load_secrets
 
@@ -79,8 +79,11 @@ class StepContext:
 @contextmanager
 def step(name: str, root: str, run_id: str, *, writes: bool = True) -> Iterator[StepContext]:
     """Time a step and record how it ends. Any error becomes one line and exit status 1."""
-    reduce_garbage_collection()
-    with _step_logging(name), _sigterm_as_error():
+    owns_process = LISTENER.get() is None
+    started = STARTED if owns_process else time.perf_counter()
+    if owns_process:
+        reduce_garbage_collection()
+    with _step_logging(name), _sigterm_as_error() if owns_process else nullcontext():
         logger.info("%s started", name)
         run = None
         try:
@@ -90,7 +93,7 @@ def step(name: str, root: str, run_id: str, *, writes: bool = True) -> Iterator[
                 use_scratch_disk()
                 load_secrets()
                 yield run
-            seconds, megabytes = round(time.perf_counter() - STARTED, 2), _peak_megabytes()
+            seconds, megabytes = round(time.perf_counter() - started, 2), _peak_megabytes()
             run.update(
                 seconds=run.record.seconds | {name: seconds},
                 peak_memory_mb=run.record.peak_memory_mb | {name: megabytes},
@@ -151,7 +154,9 @@ def _step_logging(name: str) -> Iterator[None]:
     handlers: list[logging.Handler] = [logging.StreamHandler(sys.stdout)]
     handlers[0].setFormatter(_PlainFormatter())
     if events := os.environ.get(EVENTS_VARIABLE):
-        handlers.append(EventHandler(name, events))
+        handlers.append(EventHandler(name, append_to(events)))
+    if listen := LISTENER.get():
+        handlers = [EventHandler(name, listen)]
     library = logging.getLogger("towerline")
     earlier = library.handlers, library.propagate, library.level
     library.handlers, library.propagate = handlers, False

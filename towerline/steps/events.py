@@ -5,6 +5,10 @@ than `step`. Every warning is an event too.
 """
 
 import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
@@ -23,16 +27,36 @@ class StepEvent(BaseModel, frozen=True):
     seconds: float = 0
 
 
-class EventHandler(logging.FileHandler):
-    """Appends the events among a step's log records to a file."""
+Listener = Callable[[StepEvent], None]
+LISTENER: ContextVar[Listener | None] = ContextVar("listener", default=None)
+"""Set where steps run inside another program, whose signals and output they must leave alone."""
 
-    def __init__(self, step: str, file: str) -> None:
-        super().__init__(file, encoding="utf-8")
-        self._step = step
+
+@contextmanager
+def in_process(listen: Listener) -> Iterator[None]:
+    with LISTENER.set(listen):
+        yield
+
+
+def append_to(file: str) -> Listener:
+    def append(event: StepEvent) -> None:
+        with Path(file).open("a", encoding="utf-8") as events:
+            events.write(f"{event.model_dump_json()}\n")
+
+    return append
+
+
+class EventHandler(logging.Handler):
+    """Passes on the events among a step's log records."""
+
+    def __init__(self, step: str, listen: Listener) -> None:
+        super().__init__()
+        self._step, self._listen = step, listen
 
     def filter(self, record: logging.LogRecord) -> bool:
         return hasattr(record, "event") or record.levelno >= logging.WARNING
 
-    def format(self, record: logging.LogRecord) -> str:
+    def emit(self, record: logging.LogRecord) -> None:
         fields = getattr(record, "event", None) or {"kind": "warning", "text": record.getMessage()}
-        return StepEvent(step=self._step, **fields).model_dump_json()
+        with suppress(OSError):  # A full disk must not hide the step's own error.
+            self._listen(StepEvent(step=self._step, **fields))

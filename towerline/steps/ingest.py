@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from towerline import data as datasets
 from towerline.config import Settings
 from towerline.data import EventLog, Profile, Split
+from towerline.data.sources import Input
 from towerline.errors import TowerlineError
 from towerline.features import check_towers_have_input
 from towerline.registry import Lineage, Version
@@ -31,9 +32,9 @@ def ingest(
     data: Path,
     profile: Path,
     schema: str = "",
-    events: str = "",
-    users: str = "",
-    items: str = "",
+    events: str | Input = "",
+    users: str | Input = "",
+    items: str | Input = "",
     settings: str = "{}",
     run_id: str = "",
     platform_run: str = "",
@@ -62,7 +63,7 @@ def ingest(
             drift=_drift(run, log, live),
         )
         write_text(profile, run.record.model_dump_json(indent=2, include={"profile", "drift"}))
-        run.summary = _summary(log, events)
+        run.summary = _summary(log, run.record.source)
         collect_garbage(run.registry, run.record.id, planned.training_key)
         apply_retention(run.registry, chosen)
         same = None
@@ -137,11 +138,11 @@ def _drift(run: StepContext, log: EventLog, live: Version | None) -> list:
     return [change.model_dump(mode="json") for change in datasets.drift(log.profile, earlier)]
 
 
-def _summary(log: EventLog, events: str) -> str:
+def _summary(log: EventLog, source: str) -> str:
     profile = log.profile
     seen = "allowed" if log.seen == "allow" else "excluded"
     counts = f"{profile.events:,} events, {profile.users:,} users, {profile.items:,} items"
-    origin = [] if events else [EXAMPLE]
+    origin = [EXAMPLE] if source == EXAMPLE else []
     dropped = [f"{rows:,} rows dropped ({why})" for why, rows in profile.dropped.items() if rows]
     summary = "; ".join([*origin, counts, *dropped, f"seen items {seen}"])
     return ". ".join([summary, *(note.removesuffix(".") for note in profile.notes)])

@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from towerline.config import Settings
+from towerline.config.data import DataSettings
 from towerline.config.lists import rules_of
 from towerline.data.columns import column_types, typed_table
 from towerline.data.etl.database import open_database
@@ -23,7 +24,7 @@ from towerline.data.sources import Input, Source
 from towerline.schema import ITEM, FileLayout, Schema
 
 logger = logging.getLogger(__name__)
-_DEFAULTS = Settings()
+_DEFAULTS, _STRICT = Settings(), DataSettings(max_unusable_share=0)
 
 
 def ingest(
@@ -80,10 +81,10 @@ def read_items(schema: Schema, items: Input) -> pd.DataFrame:
 
 
 def read_ids(table: Input, id_name: str) -> list[str]:
-    """The distinct values of a table's id column."""
+    """The distinct values of a table's id column. An id that was rounded is refused."""
     source = Source(table, "items", FileLayout(), {id_name: "id"})
     with open_database(_DEFAULTS.data.memory_mb) as db:
-        return read_entity_table(db, source, id_name, {}, [])[id_name].to_pylist()
+        return read_entity_table(db, source, id_name, {}, [], _STRICT)[id_name].to_pylist()
 
 
 def _item_source(schema: Schema, items: Input) -> Source:

@@ -2,7 +2,7 @@ import io
 
 from rich.console import Console
 
-from towerline.cli.progress import StepDisplay
+from towerline.platforms.progress import StepDisplay
 from towerline.steps.events import StepEvent
 
 EVENTS = [
