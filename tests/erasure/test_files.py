@@ -157,7 +157,7 @@ def test_an_error_of_a_later_run_does_not_quote_them():
         ("ids.txt", b'"17850"\n', ["17850"]),
         ("ids.csv", b'user_id\n"a,b"\n', ["a,b"]),
         ("ids.csv", b"asked,user_id\nMay,17850\n", ["17850"]),
-        ("ids.csv", b"customer,asked\n17850,May\n", "expected one id a line"),
+        ("ids.csv", b"customer,asked\n17850,May\n", "one id a line"),
         ("ids.csv", b"1.78501E+18\n", "was rounded"),
         ("ids.txt", b"\n", "holds no id"),
         ("ids.parquet", b"PAR1\xff", "expected UTF-8"),
