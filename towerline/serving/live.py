@@ -41,6 +41,8 @@ class Loaded:
     """When its run read the data."""
     stamp: bytes | None = None
     """That of the item updates which it has."""
+    revision: int = 0
+    """Rises when users are erased from the version."""
 
 
 class _Fetched(BaseModel):
@@ -90,9 +92,9 @@ class LiveModel:
                 self._report(error)
             try:
                 version = self._pinned or self._live_id()
-                if version in (None, self.current.version):
+                if not version or self._is_current(version):
                     continue
-                if version and time.monotonic() >= self._retry_at.get(version, 0):
+                if time.monotonic() >= self._retry_at.get(version, 0):
                     self._switch(version)
             except Exception as error:
                 if version:
@@ -102,8 +104,17 @@ class LiveModel:
     def _live_id(self) -> str | None:
         return self._root.live_id() if self._root else None
 
+    def _is_current(self, version: str) -> bool:
+        assert self.current
+        return version == self.current.version and self._revision(version) == self.current.revision
+
+    def _revision(self, version: str) -> int:
+        return self._root.revision(version) if self._root and version != _UNVERSIONED else 0
+
     def _switch(self, version: str) -> None:
-        files = Lease(self._versions / f"v-{quote(version, safe='')}")
+        revision = self._revision(version)
+        suffix = f"+{revision}" if revision else ""
+        files = Lease(self._versions / f"v-{quote(version, safe='')}{suffix}")
         fetched = self._fetch_once(version, files.folder)
         with sharing_vectors(files.folder if self._shared else None):
             retriever = Retriever.load(fetched.folder)
@@ -112,7 +123,7 @@ class LiveModel:
         retriever.warm_up()
         read_at = fetched.read_at.timestamp() if fetched.read_at else None
         data_time = retriever.ranker.now if retriever.schema.timestamp else read_at
-        loaded = Loaded(version, retriever, data_time, files, fetched.read_at)
+        loaded = Loaded(version, retriever, data_time, files, fetched.read_at, revision=revision)
         self.current = self._with_updates(loaded)
         self._monitor.serving(version, data_time)
         logger.info("serving %s", version)
