@@ -22,6 +22,7 @@ from towerline.erasure.forgotten import ForgottenUsers
 from towerline.errors import TowerlineError
 from towerline.registry import Lineage, Registry, new_id
 from towerline.retrieval import Query, Retriever
+from towerline.steps.context import step
 from towerline.steps.plan import RunPlan, version_record
 
 ANN, NICKNAME = "u30-ann-4417", "annie-the-great"
@@ -272,6 +273,17 @@ def test_a_run_under_way_does_not_bring_them_back(made, copy, tmp_path):
     assert list(registry.storage.keys("lists/slow/"))
     assert traces(copy, ANN, NICKNAME) == set()
     assert registry.rollback() == made.id
+
+
+def test_a_run_that_is_refused_after_forget_leaves_no_trace(made, copy, tmp_path):
+    ingest(tmp_path / "slow", copy, 31, "slow")
+    with step("evaluate", str(copy), "slow") as run:
+        forget(copy)
+        run.update(evaluation=version_record(made.registry, made.id).evaluation)
+        run.end("refused")
+        run.write_report()
+    assert traces(copy, ANN) == set()
+    assert "A user with" not in (copy / "runs/slow/report.html").read_text()
 
 
 def test_with_one_version_to_keep_a_run_replaces_the_version_and_its_lists(made, copy, tmp_path):

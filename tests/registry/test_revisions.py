@@ -1,7 +1,8 @@
 import pytest
 
+from tests.erasure.traces import copy_root
 from tests.registry.publishing import publish, served
-from towerline.registry import Registry
+from towerline.registry import Registry, resolve_model
 from towerline.registry.revisions import drop_old_revisions, rewrite
 
 
@@ -60,3 +61,10 @@ def test_a_rewrite_does_not_bring_a_pruned_version_back(root):
     once_before(registry.storage, "compare_and_swap", lambda: Registry(root).delete("a"))
     rewrite(registry, "a", appending("1"))
     assert list(registry.storage.keys("versions/")) == []
+
+
+def test_a_rewritten_version_can_be_copied_out_of_its_root(root, tmp_path):
+    publish(Registry(tmp_path / "source"), "a")
+    rewrite_and_clean(tmp_path / "source", "1")
+    copy_root(tmp_path / "source/versions/a", root)
+    assert (resolve_model(root) / "weights").read_text() == "a1"

@@ -30,12 +30,13 @@ class VersionCopy:
 
     def fetch(self, version_id: str, part: str = "", into: Path | None = None) -> Path:
         files = files_of_part(self.manifest, part)
-        if isinstance(self.storage, LocalStorage):
-            folder = self.storage.folder
+        storage = open_storage(self.storage.uri(self.manifest.folder))
+        if isinstance(storage, LocalStorage):
+            folder = storage.folder
         else:
             folder = (into or _temporary_folder()) / "copy"
-            parallel_map(lambda name: self.storage.download(name, local_file(folder, name)), files)
-        verify(folder, files, self.storage.uri().rstrip("/"))
+            parallel_map(lambda name: storage.download(name, local_file(folder, name)), files)
+        verify(folder, files, storage.uri().rstrip("/"))
         return folder / part
 
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from typing import Any, NoReturn
 
+from towerline.erasure.during_runs import erasing_afterwards
 from towerline.errors import TowerlineError
 from towerline.process import reduce_garbage_collection
 from towerline.registry import Registry
@@ -83,7 +84,8 @@ def step(name: str, root: str, run_id: str, *, writes: bool = True) -> Iterator[
     started = STARTED if owns_process else time.perf_counter()
     if owns_process:
         reduce_garbage_collection()
-    with _step_logging(name), _sigterm_as_error() if owns_process else nullcontext():
+    stopping = _sigterm_as_error() if owns_process else nullcontext()
+    with _step_logging(name), erasing_afterwards(root, run_id), stopping:
         logger.info("%s started", name)
         run = None
         try:

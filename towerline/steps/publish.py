@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from towerline.erasure.during_runs import erase_from_new_version, erasing_afterwards
+from towerline.erasure.during_runs import erase_from_new_version
 from towerline.evaluation.refresh_checks import fault_of
 from towerline.registry import Lineage
 from towerline.registry.item_updates import ItemUpdates
@@ -18,10 +18,7 @@ from towerline.steps.plan import RunPlan, write_text
 def publish(*, plan: Path, evaluated: Path, serving: Path, report: Path) -> list[str]:
     """Check the refreshed model and publish both models. Returns the shards to score in bulk."""
     planned = RunPlan.load(plan)
-    with (
-        erasing_afterwards(planned.root, planned.run_id),
-        step("publish", planned.root, planned.run_id) as run,
-    ):
+    with step("publish", planned.root, planned.run_id) as run:
         if not (run.record.verdict and run.record.verdict.promote):
             refuse("publish", "The model has not passed the gate.")
         model = Retriever.load(serving)

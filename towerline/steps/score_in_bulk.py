@@ -3,7 +3,7 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from towerline.erasure.during_runs import erasing_afterwards, upload_lists
+from towerline.erasure.during_runs import upload_lists
 from towerline.registry.item_updates import ItemUpdates
 from towerline.retrieval import Options, Retriever
 from towerline.retrieval.bulk import item_lists, share_of, user_lists
@@ -17,7 +17,6 @@ def score_in_bulk(*, plan: Path, serving: Path, shard: int) -> None:
     planned = RunPlan.load(plan)
     bulk = planned.settings.bulk
     with (
-        erasing_afterwards(planned.root, planned.run_id),
         step("score_in_bulk", planned.root, planned.run_id, writes=shard == 0) as run,
         TemporaryDirectory() as scratch,
     ):
