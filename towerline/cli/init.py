@@ -91,7 +91,16 @@ def _layouts(statements: list[str]) -> dict[str, dict[str, Any]]:
 
 
 def _show(proposal: Proposal) -> None:
-    places = ["user", "item", "timestamp", "order", "event_type", "context", "left out"]
+    places = [
+        "user",
+        "item",
+        "attributes",
+        "timestamp",
+        "order",
+        "event_type",
+        "context",
+        "left out",
+    ]
     table = Table("Column", "Use", "Type", "Why", box=None, pad_edge=False)
     for choice in sorted(proposal.choices, key=lambda choice: places.index(choice.place)):
         style = "dim" if choice.place == places[-1] else None

@@ -33,6 +33,20 @@ def init(*arguments):
     return CliRunner().invoke(app, ["init", *map(str, arguments)], catch_exceptions=False).output
 
 
+def test_links_and_stock_become_attributes_which_the_log_keeps(shop, tmp_path):
+    items = pd.read_parquet(shop.items)[["item_id", "department"]].assign(in_stock=1)
+    items["page"], items["Availability"] = "/p/" + items["item_id"], "in stock"
+    items.to_csv(file := tmp_path / "items.csv", index=False)
+    assert "attributes" in init("--events", shop.events, "--items", file, "-o", tmp_path / "s.json")
+    schema = Schema.load(tmp_path / "s.json")
+    assert schema.attributes == {"in_stock": "number", "page": "text", "Availability": "category"}
+    assert list(schema.item_features) == ["department"]
+    log = ingest(schema, shop.events, items=items)
+    assert log.items()["page"].tolist() == ("/p/" + log.item_ids).tolist()
+    sold_out = ingest(schema, shop.events, items=items.assign(in_stock=0))
+    assert sold_out.profile.fingerprint != log.profile.fingerprint
+
+
 def test_init_finds_the_schema_of_the_shop_and_says_what_to_run(shop, tmp_path):
     file = tmp_path / "schema.yaml"
     said = init("--events", shop.events, "--users", shop.users, "--items", shop.items, "-o", file)

@@ -11,7 +11,10 @@ from towerline.data.inference.sample import feature_type
 from towerline.data.inference.suggestions import as_numbers
 from towerline.data.inference.timestamps import holds_times
 
-LEFT_OUT = "left out"
+LEFT_OUT, ATTRIBUTES = "left out", "attributes"
+_LINK = r"https?://|/\w"
+_STOCK = names.keywords("stock instock inventory available availability")
+_STOCK_QUALIFIERS = names.keywords("in is out of level status count qty quantity units")
 _MOST_CONTEXT_VALUES = 1_000
 _MOST_GRADES = 20
 _OUTCOME = "an outcome, unknown when recommending"
@@ -46,6 +49,12 @@ def feature(column: pd.Series, place: str, why: str) -> ColumnChoice:
     if column.nunique() > 1 and holds_times(column):
         return left_out(name, "a date, and not that of the event")
     kind, reason = _type_of(column)
+    if place == "item" and column.count():
+        if column.dropna()[:100].str.match(_LINK).mean() > 0.5:
+            return ColumnChoice(name, ATTRIBUTES, TEXT, f"{why}; links, which lists can return")
+        if names.is_only(name, _STOCK, _STOCK_QUALIFIERS):
+            kind = NUMBER if as_numbers(column.dropna()).notna().all() else CATEGORY
+            return ColumnChoice(name, ATTRIBUTES, kind, f"{why}; stock, which is for rules")
     return ColumnChoice(name, place, kind, f"{why}; {reason}") if kind else left_out(name, reason)
 
 
