@@ -26,10 +26,15 @@ class FeatureRows:
     def take(self, codes: ArrayLike) -> Self:
         """The rows with these codes. Code -1 gives a blank row."""
         codes = np.asarray(codes, np.int64)
-        offsets, entries = ragged.spans(*ragged.bounds(self.offsets, codes))
-        vectors = np.zeros((len(codes), self.vectors.shape[1]), np.float32)
-        if vectors.size:
-            vectors[codes >= 0] = self.vectors[codes[codes >= 0]]
+        if self.vectors.size:
+            vectors = self.vectors.take(codes, axis=0).astype(np.float32, copy=False)
+            vectors[codes < 0] = 0
+        else:
+            vectors = np.zeros((len(codes), self.vectors.shape[1]), np.float32)
+        if len(self.tokens):
+            offsets, entries = ragged.spans(*ragged.bounds(self.offsets, codes))
+        else:
+            offsets, entries = np.zeros(len(codes) + 1, np.int64), codes[:0]
         return type(self)(offsets, self.tokens[entries], self.weights[entries], vectors)
 
     @classmethod

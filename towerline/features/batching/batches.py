@@ -6,11 +6,13 @@ Ids are codes plus one, so that 0 is "none": padding, an unknown user, an item w
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from towerline import ragged
+from towerline.features.batching.masks import NegativeMasks
 from towerline.features.batching.negatives import NegativeSampler, Source
 from towerline.features.batching.packing import Epoch, Positions
 from towerline.features.batching.targets import later_events
@@ -25,7 +27,6 @@ Sizer = Callable[[str, int], int]
 # visits are trained on too.
 LATER_VISIT_SHARE = 0.8
 CONTEXT_DROPOUT = 0.5
-SEEN_LOOKBACK = 2048
 # A refresh is short, so events that the model has not been trained on yet weigh more.
 NEW_EVENT_WEIGHT = 3
 
@@ -76,6 +77,18 @@ class TrainingBatches:
     def __getitem__(self, number: int) -> Batch:
         return self._build(number, self._round_up)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the working arrays, which each process makes for itself."""
+        state = vars(self) | {"_epochs": {}}
+        state.pop("_masks", None)
+        return state
+
+    @cached_property
+    def _masks(self) -> NegativeMasks:
+        events, exclude_seen = self._events, self._layout.exclude_seen
+        ordered = events.clock != "none"
+        return NegativeMasks(events.histories, len(self._counts), ordered, exclude_seen)
+
     def _observe(self, name: str, size: int) -> int:
         self._capacity[name] = max(self._capacity.get(name, 0), int(size * 1.08) + 32)
         return size
@@ -103,30 +116,27 @@ class TrainingBatches:
         positions = epoch.positions(number % self.per_epoch * layout.rows, layout.rows)
         real = positions.users >= 0
         targets = self._targets(positions, rng)
-        negatives, log_probability = sampler.draw(histories.items[targets[real]], rng)
+        predicted = histories.items.take(targets)
+        negatives, log_probability = sampler.draw(predicted[real], rng)
 
         users, segment = distinct_codes(positions.users)
         read = items_at(histories, positions.previous)
-        items, rows = distinct_codes(np.stack([read, histories.items[targets]]))
+        items, rows = distinct_codes(np.stack([read, predicted]))
         users, items = (
             _pad(users, sized("users", len(users))),
             _pad(items, sized("items", len(items))),
-        )
-        shown = np.where(rng.random(targets.shape) < CONTEXT_DROPOUT, -1, targets).ravel()
-        contexts = (
-            events.contexts.take(shown) if events.contexts else FeatureRows.blank(shown.size, 0)
         )
         history = {
             "item": rows[0],
             "gap": time_gaps(histories, positions.users, positions.previous, events.clock),
             "target": rows[1],
+            "masked": self._masks.of(positions, predicted, negatives),
         }
-        history["masked"] = self._masked(users, segment, positions.events, targets, negatives)
         return {
             "query": {
                 "user_id": users + 1,
                 "user_features": bags(events.user_features.take(users), "user", sized),
-                "context": bags(contexts, "context", sized),
+                "context": bags(self._contexts(targets, rng), "context", sized),
                 "history": history,
                 "segment": segment,
             },
@@ -141,6 +151,12 @@ class TrainingBatches:
             },
             "weight": self._weights(targets) * real,
         }
+
+    def _contexts(self, targets: np.ndarray, rng: np.random.Generator) -> FeatureRows:
+        if not (contexts := self._events.contexts):
+            return FeatureRows.blank(targets.size, 0)
+        hidden = rng.random(targets.shape) < CONTEXT_DROPOUT
+        return contexts.take(np.where(hidden, -1, targets).ravel())
 
     def _weights(self, targets: np.ndarray) -> np.ndarray:
         histories, already_trained = self._events.histories, self._events.already_trained
@@ -159,43 +175,13 @@ class TrainingBatches:
             )
         return targets
 
-    def _masked(
-        self,
-        users: np.ndarray,
-        segment: np.ndarray,
-        events: np.ndarray,
-        targets: np.ndarray,
-        negatives: np.ndarray,
-    ) -> np.ndarray:
-        """[rows, length, negatives]: accidental hits, and seen items where lists exclude those."""
-        histories = self._events.histories
-        column_of = np.zeros(len(self._counts) + 1, np.int32)  # 0: not among the negatives
-        column_of[negatives] = np.arange(1, len(negatives) + 1)
-        if self._layout.exclude_seen:
-            starts, stops = ragged.bounds(histories.offsets, users)
-            starts = np.maximum(starts, stops - SEEN_LOOKBACK)
-            offsets, had = ragged.spans(starts, stops)
-            columns = column_of[histories.items[had]]
-            hits = np.flatnonzero(columns)
-            rows = np.searchsorted(offsets, hits, side="right") - 1
-            ordered = self._events.clock != "none"
-            first_had = np.full((len(users), len(negatives)), SEEN_LOOKBACK, np.int16)
-            ranks = had[hits] - starts[rows] if ordered else -1
-            np.minimum.at(first_had, (rows, columns[hits] - 1), np.int16(ranks))
-            now = np.clip(events - starts[segment], 0, SEEN_LOOKBACK).astype(np.int16)
-            masked = first_had[segment] < now[..., None]
-        else:
-            masked = np.zeros((*segment.shape, len(negatives)), bool)
-        columns = column_of[histories.items[targets]]
-        masked[*np.nonzero(columns), columns[columns > 0] - 1] = True
-        return masked
-
 
 def bags(features: FeatureRows, name: str = "", sized: Sizer = lambda _, size: size) -> Batch:
     """Feature rows as flat (row, token, weight) entries. Padding entries weigh nothing."""
     size = sized(name, len(features.tokens))
+    rows = ragged.row_of_each(features.offsets) if len(features.tokens) else features.tokens
     return {
-        "row": _pad(ragged.row_of_each(features.offsets).astype(np.int32), size, 0),
+        "row": _pad(rows.astype(np.int32), size, 0),
         "token": _pad(features.tokens + 1, size, 0),
         "weight": _pad(features.weights, size, 0),
         "vector": features.vectors,
@@ -204,8 +190,14 @@ def bags(features: FeatureRows, name: str = "", sized: Sizer = lambda _, size: s
 
 def distinct_codes(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct codes, always led by -1, and where each of `codes` stands among them."""
-    distinct, places = np.unique(np.append(codes, -1), return_inverse=True)
-    return distinct.astype(np.int32), places[:-1].reshape(codes.shape).astype(np.int32)
+    # Sorting each code with its place in the low bits is several times faster than an argsort.
+    keys = np.append(codes, np.int64(-1)) << 32 | np.arange(codes.size + 1)
+    keys.sort()
+    ascending = (keys >> 32).astype(np.int32)
+    is_new = ragged.changes(ascending)
+    places = np.empty(len(keys), np.int32)
+    places[keys & 0xFFFFFFFF] = is_new.cumsum(dtype=np.int32) - 1
+    return ascending.compress(is_new), places[:-1].reshape(codes.shape)
 
 
 def _pad(values: np.ndarray, size: int, fill: int = -1) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 
 from towerline.data import ITEM, SLICE, USER, EventLog
 from towerline.features.batching.batches import BatchLayout, Events, TrainingBatches
+from towerline.features.batching.workers import BatchWorkers
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -48,7 +49,7 @@ class TfDatasetGenerator:
         return np.concatenate(parts)
 
     def make_dataset(
-        self, source: EventLog | TrainingBatches, numbers: range | None = None
+        self, source: EventLog | TrainingBatches | BatchWorkers, numbers: range | None = None
     ) -> "tf.data.Dataset":  # noqa: UP037  (unquoted, `inspect.signature` fails on it)
         """The batches with these `numbers`, or else one epoch, built ahead of the step.
 
@@ -61,7 +62,7 @@ class TfDatasetGenerator:
         """
         import tensorflow as tf
 
-        batches = source if isinstance(source, TrainingBatches) else self.make_batches(source)
+        batches = self.make_batches(source) if isinstance(source, EventLog) else source
         numbers = range(batches.per_epoch) if numbers is None else numbers
         example = batches[0]
         leaves = tf.nest.flatten(example)

@@ -32,11 +32,10 @@ class NegativeSampler:
         """
         items, log_expected = self._draw(targets, rng)
         distinct, first, times = np.unique(items, return_index=True, return_counts=True)
-        spare = (0, self.size - len(distinct))
-        return (
-            np.pad(distinct, spare, constant_values=-1),
-            np.pad(log_expected[first] - np.log(times), spare, constant_values=NEVER_COUNTED),
-        )
+        padded, log_q = np.full(self.size, -1), np.full(self.size, NEVER_COUNTED)
+        padded[: len(distinct)] = distinct
+        log_q[: len(distinct)] = log_expected[first] - np.log(times)
+        return padded, log_q
 
     def _draw(self, targets: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         if self._source == "sampled":

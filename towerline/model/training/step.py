@@ -1,11 +1,13 @@
 """One training step, on one device or on many."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
+from contextlib import ExitStack
 from typing import Any
 
 import tensorflow as tf
 
 from towerline.features.batching.batches import TrainingBatches
+from towerline.features.batching.workers import BatchWorkers, worker_count
 from towerline.model import devices
 from towerline.model.layers import Noise
 from towerline.model.training.optimizer import Optimizer
@@ -33,20 +35,23 @@ class TrainingStep:
         """Apply update number `step`. Gives the loss, and how many negatives outscore."""
         return self.function(batch, tf.constant(rate, tf.float32), tf.constant(step, tf.int32))
 
-    def feed(self, batches: TrainingBatches, steps: range) -> Iterator[Any]:
-        """Each step takes as many batches as there are replicas."""
-        make, replicas = (
-            self._model.extractor.make_dataset,
-            self._strategy.num_replicas_in_sync,
-        )
-        if replicas == 1:
-            return iter(make(batches, steps))
+    def feed(self, batches: TrainingBatches, steps: range) -> Generator[Any]:
+        """Each step takes as many batches as there are replicas. Closing it ends its workers."""
+        replicas, workers = self._strategy.num_replicas_in_sync, worker_count(devices.has_gpu())
+        with ExitStack() as running:
 
-        def of_node(node: tf.distribute.InputContext) -> tf.data.Dataset:
-            first = steps.start * replicas + node.input_pipeline_id
-            return make(batches, range(first, steps.stop * replicas, node.num_input_pipelines))
+            def dataset_of(numbers: range) -> tf.data.Dataset:
+                built = running.enter_context(BatchWorkers(batches, numbers, workers))
+                return self._model.extractor.make_dataset(built, numbers)
 
-        return iter(self._strategy.distribute_datasets_from_function(of_node))
+            def of_node(node: tf.distribute.InputContext) -> tf.data.Dataset:
+                first = steps.start * replicas + node.input_pipeline_id
+                return dataset_of(range(first, steps.stop * replicas, node.num_input_pipelines))
+
+            if replicas == 1:
+                yield from dataset_of(steps)
+            else:
+                yield from self._strategy.distribute_datasets_from_function(of_node)
 
     def _update(self, batch: dict[str, Any], rate: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
         replica = tf.distribute.get_replica_context().replica_id_in_sync_group
