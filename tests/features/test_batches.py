@@ -1,4 +1,5 @@
 from collections import Counter
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -6,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from towerline.features import FeatureRows, Histories
-from towerline.features.batching.batches import BatchLayout, Events, TrainingBatches
+from towerline.features.batching import masks
+from towerline.features.batching.batches import BatchLayout, Events, TrainingBatches, distinct_codes
 from towerline.features.batching.negatives import NegativeSampler
 from towerline.features.batching.packing import Epoch
 from towerline.features.batching.targets import later_events
@@ -69,6 +71,30 @@ def test_the_second_seven_is_no_negative_for_the_first():
 def test_what_lists_would_leave_out_is_no_negative(clock, expected):
     batch = batches([[0, 1, 2], [3]], clock, rows=1, length=4, exclude_seen=True)[0]
     assert dict(positions(batch)) == expected | {3: {0, 1, 2}}
+
+
+@given(LENGTHS, st.integers(1, 16), st.booleans(), st.sampled_from([None, 3]), st.integers(1, 40))
+def test_masks_hold_the_target_and_what_was_seen(lengths, length, ordered, latest, lookback):
+    rng = np.random.default_rng(lengths)
+    histories = Histories.from_lists([rng.integers(30, size=size) for size in lengths])
+    epoch = Epoch(histories, length, ordered, rng, latest)
+    made = masks.NegativeMasks(histories, 30, ordered, exclude_seen=True)
+    for first_row in 0, 1:
+        found, negatives = epoch.positions(first_row, 9), np.append(rng.permutation(30)[:12], -1)
+        targets = rng.integers(30, size=found.users.shape)
+        with patch.object(masks, "SEEN_LOOKBACK", lookback):
+            masked = made.of(found, targets, negatives)
+        for place, user in np.ndenumerate(found.users):
+            events = range(*histories.offsets[user : user + 2])[-lookback:] if user >= 0 else []
+            seen = {histories.items[e] for e in events if e < found.events[place] or not ordered}
+            assert set(negatives[masked[place]]) == (seen | {targets[place]}) & set(negatives)
+
+
+@given(st.lists(st.integers(-1, 5) | st.integers(0, 2**31 - 1)))
+def test_distinct_codes_are_sorted_and_pointed_at(codes):
+    distinct, places = distinct_codes(np.array(codes, np.int32))
+    assert distinct.tolist() == sorted({-1, *codes})
+    assert distinct[places].tolist() == codes
 
 
 def test_a_batch_depends_on_its_number_alone():

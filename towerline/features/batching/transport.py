@@ -3,6 +3,7 @@
 These pickles pass only between a process and its children, through a file and sockets with no name.
 """
 
+import functools
 import mmap
 import pickle
 import socket
@@ -11,12 +12,14 @@ from typing import IO, Any
 
 import numpy as np
 
-from towerline.features.batching.batches import Batch
+from towerline.features.batching.flat import FlatBatch
 
-_SIZE = struct.Struct("Q")
+_SIZE, _HEADER = struct.Struct("Q"), struct.Struct("QQ")
 _ALIGNMENT = 64
 # Lets a worker start on its next batch before the last is read. The system may grant less.
 _SEND_BUFFER = 1 << 20
+# Nearly all batches have the same shapes.
+_pickled, _unpickled = functools.lru_cache(pickle.dumps), functools.lru_cache(pickle.loads)
 
 
 def share(value: object, file: IO[bytes]) -> None:
@@ -47,23 +50,20 @@ def channel() -> tuple[socket.socket, socket.socket]:
     return receiving, sending
 
 
-def send(batch: Batch, channel: socket.socket) -> None:
-    """The mask is nine tenths of a batch, so it is taken out and sent as bits."""
-    masked = batch["query"]["history"].pop("masked")
-    message = pickle.dumps((batch, masked.shape, np.packbits(masked)), protocol=5)
-    channel.sendall(_SIZE.pack(len(message)) + message)
+def send(batch: FlatBatch, channel: socket.socket) -> None:
+    leaves = _pickled(batch.leaves)
+    channel.sendall(_HEADER.pack(len(batch.words), len(leaves)) + leaves)
+    channel.sendall(batch.words)
 
 
-def receive(channel: socket.socket) -> Batch:
-    (size,) = _SIZE.unpack(_read(channel, _SIZE.size))
-    batch, shape, bits = pickle.loads(_read(channel, size))
-    masked = np.unpackbits(bits, count=shape[0] * shape[1] * shape[2])
-    batch["query"]["history"]["masked"] = masked.view(bool).reshape(shape)
-    return batch
+def receive(channel: socket.socket) -> FlatBatch:
+    words, size = _HEADER.unpack(_read(channel, _HEADER.size))
+    leaves = _unpickled(_read(channel, size))
+    return FlatBatch(leaves, np.frombuffer(_read(channel, 4 * words), np.int32))
 
 
 def _read(channel: socket.socket, size: int) -> bytes:
-    """In one call unless a signal interrupts it: each call has to win the interpreter lock back."""
+    """In one call, unless a signal interrupts it."""
     received = b""
     while len(received) < size:
         if not (part := channel.recv(size - len(received), socket.MSG_WAITALL)):

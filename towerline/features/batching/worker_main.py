@@ -5,6 +5,7 @@ import sys
 from contextlib import suppress
 
 from towerline.features.batching import transport
+from towerline.features.batching.flat import FlatBatch
 
 
 def main(shared: int, channel: int, turn: int) -> None:
@@ -12,7 +13,7 @@ def main(shared: int, channel: int, turn: int) -> None:
     with socket.socket(fileno=channel) as parent, suppress(ConnectionError):
         parent.setblocking(True)
         for number in shares[turn]:
-            transport.send(batches[number], parent)
+            transport.send(FlatBatch.of(batches[number]), parent)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from joblib import cpu_count
 
 from towerline.features.batching import transport
 from towerline.features.batching.batches import Batch, TrainingBatches
+from towerline.features.batching.flat import FlatBatch
 
 logger = logging.getLogger(__name__)
 
@@ -62,6 +63,13 @@ class BatchWorkers:
             self._running.close()
 
     def __getitem__(self, number: int) -> Batch:
+        built = self._receive(number)
+        return built.nested() if built else self._batches[number]
+
+    def flat(self, number: int) -> FlatBatch:
+        return self._receive(number) or FlatBatch.of(self._batches[number])
+
+    def _receive(self, number: int) -> FlatBatch | None:
         with self._lock:
             if self._channels and number in self._numbers[self._received : self._received + 1]:
                 channel = self._channels[self._received % self._count]
@@ -70,7 +78,7 @@ class BatchWorkers:
                     return transport.receive(channel)
                 except OSError as error:
                     self._give_up(error)
-        return self._batches[number]
+        return None
 
     def _start(self, shared: IO[bytes], turn: int) -> socket.socket:
         ours, theirs = transport.channel()

@@ -4,9 +4,11 @@ from collections.abc import Generator
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from towerline.features.batching.batches import TrainingBatches
+from towerline.features.batching.flat import WORD_BITS, FlatBatch, Leaf
 from towerline.features.batching.workers import BatchWorkers, worker_count
 from towerline.model import devices
 from towerline.model.layers import Noise
@@ -25,15 +27,20 @@ class TrainingStep:
         if compiled is None:
             compiled = devices.has_gpu()
         # XLA cannot compile the exchange of gradients between devices.
+        self._compiled = alone and compiled
         self.function = tf.function(
             self._update if alone else self._update_replicas,
-            jit_compile=alone and compiled,
+            jit_compile=self._compiled,
             autograph=False,
         )
+        self._flat_functions: dict[tuple[Leaf, ...], Any] = {}
 
     def __call__(self, batch: Any, rate: float, step: int) -> tf.Tensor:
         """Apply update number `step`. Gives the loss, and how many negatives outscore."""
-        return self.function(batch, tf.constant(rate, tf.float32), tf.constant(step, tf.int32))
+        function = self.function
+        if isinstance(batch, FlatBatch):
+            function, batch = self._flat_function(batch.leaves), batch.words
+        return function(batch, tf.constant(rate, tf.float32), tf.constant(step, tf.int32))
 
     def feed(self, batches: TrainingBatches, steps: range) -> Generator[Any]:
         """Each step takes as many batches as there are replicas. Closing it ends its workers."""
@@ -48,10 +55,30 @@ class TrainingStep:
                 first = steps.start * replicas + node.input_pipeline_id
                 return dataset_of(range(first, steps.stop * replicas, node.num_input_pipelines))
 
-            if replicas == 1:
+            if workers and self._compiled:
+                built = running.enter_context(BatchWorkers(batches, steps, workers))
+                for leaves, words in map(built.flat, steps):
+                    yield FlatBatch(leaves, tf.constant(words))
+            elif replicas == 1:
                 yield from dataset_of(steps)
             else:
                 yield from self._strategy.distribute_datasets_from_function(of_node)
+
+    def _flat_function(self, leaves: tuple[Leaf, ...]) -> Any:
+        """The step for flat batches of these shapes, which it takes apart on the device."""
+        if (function := self._flat_functions.get(leaves)) is None:
+
+            def update(words: tf.Tensor, rate: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+                return self._update(FlatBatch(leaves, words).nested(tensor_of), rate, step)
+
+            # A concrete function is quicker to call.
+            function = tf.function(update, jit_compile=True, autograph=False).get_concrete_function(
+                tf.TensorSpec([leaves[-1].stop], tf.int32),
+                tf.TensorSpec([], tf.float32),
+                tf.TensorSpec([], tf.int32),
+            )
+            self._flat_functions[leaves] = function
+        return function
 
     def _update(self, batch: dict[str, Any], rate: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
         replica = tf.distribute.get_replica_context().replica_id_in_sync_group
@@ -67,3 +94,11 @@ class TrainingStep:
 
     def _update_replicas(self, *arguments: Any) -> tf.Tensor:
         return self._strategy.reduce("MEAN", self._strategy.run(self._update, arguments), axis=None)
+
+
+def tensor_of(words: tf.Tensor, leaf: Leaf) -> tf.Tensor:
+    """A leaf of a flat batch."""
+    if leaf.dtype is not np.bool:
+        return tf.reshape(tf.bitcast(words, leaf.dtype), leaf.shape)
+    bits = words[:, None] & (1 << np.arange(WORD_BITS)).astype(np.int32)
+    return tf.reshape(tf.reshape(tf.not_equal(bits, 0), [-1])[: leaf.size], leaf.shape)
