@@ -96,11 +96,10 @@ def test_a_batch_out_of_turn_or_of_a_dead_worker_is_built_by_the_caller(built_he
         (worker,) = workers_of(os.getpid())
         os.kill(worker, signal.SIGKILL)
         while not caplog.records:
-            last = built[number := len(found) - 1]
-            found.append(last)
+            found.append(built[len(found) - 1])
     assert "one thread builds the batches instead" in caplog.text
     batches = made()
-    assert_same(found, [batches[n] for n in (1, 5, 1, *range(2, number + 1))])
+    assert_same(found, [batches[n] for n in (1, 5, 1, *range(2, len(found) - 1))])
 
 
 def test_without_scratch_space_the_caller_builds_the_batches(monkeypatch, tmp_path, caplog):
@@ -130,7 +129,8 @@ def test_workers_need_no_main_guard_load_no_tensorflow_and_end_with_a_killed_par
         ) as parent,
     ):
         assert parent.stdout.readline() == b"running\n"
-        assert len(started := workers_of(parent.pid)) == 2
+        started = workers_of(parent.pid)
+        assert len(started) == 2
         for pid in started:
             assert "tensorflow" not in Path(f"/proc/{pid}/maps").read_text()
         parent.kill()
@@ -160,7 +160,7 @@ def test_a_flat_batch_comes_apart_into_the_same_arrays(rows, length, negative_co
 
 
 @pytest.mark.parametrize(
-    ("cores", "has_gpu", "count"), [(16, False, 0), (1, True, 0), (3, True, 2), (96, True, 4)]
+    ("cores", "has_gpu", "count"), [(16, False, 0), (1, True, 0), (3, True, 3), (96, True, 4)]
 )
 def test_only_a_gpu_gets_workers(cores, has_gpu, count, monkeypatch):
     monkeypatch.setattr(workers, "cpu_count", lambda: cores)
@@ -186,7 +186,7 @@ def test_on_a_gpu_the_step_learns_the_same_from_flat_batches(trained, monkeypatc
         update = step.TrainingStep(model)
         fed = list(islice(feed := update.feed(batches, ENDLESS[5:]), 3))
         assert isinstance(fed[0], FlatBatch) == (cores == 2)
-        assert len(workers_of(os.getpid())) == cores - 1
+        assert len(workers_of(os.getpid())) == (2 if cores == 2 else 0)
         del feed
         assert not workers_of(os.getpid())
         losses = [update(batch, 0.01, number).numpy() for number, batch in enumerate(fed, 1)]

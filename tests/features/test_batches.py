@@ -79,10 +79,10 @@ def test_masks_hold_the_target_and_what_was_seen(lengths, length, ordered, lates
     histories = Histories.from_lists([rng.integers(30, size=size) for size in lengths])
     epoch = Epoch(histories, length, ordered, rng, latest)
     made = masks.NegativeMasks(histories, 30, ordered, exclude_seen=True)
-    for first_row in 0, 1:
+    for first_row, long_span in (0, 0), (1, 100):
         found, negatives = epoch.positions(first_row, 9), np.append(rng.permutation(30)[:12], -1)
         targets = rng.integers(30, size=found.users.shape)
-        with patch.object(masks, "SEEN_LOOKBACK", lookback):
+        with patch.multiple(masks, SEEN_LOOKBACK=lookback, LONG_SPAN=long_span):
             masked = made.of(found, targets, negatives)
         for place, user in np.ndenumerate(found.users):
             events = range(*histories.offsets[user : user + 2])[-lookback:] if user >= 0 else []

@@ -79,7 +79,7 @@ class TrainingBatches:
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the working arrays, which each process makes for itself."""
-        state = vars(self) | {"_epochs": {}}
+        state: dict[str, Any] = vars(self) | {"_epochs": {}}
         state.pop("_masks", None)
         return state
 
@@ -119,7 +119,8 @@ class TrainingBatches:
         predicted = histories.items.take(targets)
         negatives, log_probability = sampler.draw(predicted[real], rng)
 
-        users, segment = distinct_codes(positions.users)
+        users, of_run = distinct_codes(positions.users.take(positions.runs[:-1]))
+        segment = of_run.repeat(np.diff(positions.runs)).reshape(targets.shape)
         read = items_at(histories, positions.previous)
         items, rows = distinct_codes(np.stack([read, predicted]))
         users, items = (

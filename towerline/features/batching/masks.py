@@ -9,6 +9,8 @@ from towerline.features.batching.packing import Positions
 from towerline.features.histories import Histories
 
 SEEN_LOOKBACK = 2048
+# From about this length on, slicing out each span is quicker than gathering all their events.
+LONG_SPAN = 100
 
 
 class NegativeMasks:
@@ -62,8 +64,13 @@ class NegativeMasks:
 
     def _among(self, starts: np.ndarray, stops: np.ndarray, width: int) -> np.ndarray:
         """bool[spans, negatives]: which negatives occur in each span of events."""
-        offsets, events = ragged.spans(starts, stops)
-        columns = self._column_of.take(self._histories.items.take(events))
+        items, offsets = self._histories.items, ragged.offsets_of(stops - starts)
+        if offsets[-1] > LONG_SPAN * len(starts):
+            slices = map(slice, starts.tolist(), stops.tolist())
+            had = np.concatenate([items[each] for each in slices], dtype=np.intp)
+        else:
+            had = items.take(ragged.spans(starts, stops)[1])
+        columns = self._column_of.take(had)
         hits = np.flatnonzero(columns >= 0)
         spans = ragged.row_of_each(np.searchsorted(hits, offsets))
         found = np.zeros((len(starts), width), bool)

@@ -46,30 +46,22 @@ class Epoch:
         chosen[: len(self._rows) - first_row] = self._rows[first_row : first_row + rows]
         places = chosen[:, None] * self._length + np.arange(self._length)
         real = places < self._offsets[-1]
-        turn = self._turns(places[:, 0]) * real
-        rank = places * real - self._offsets.take(turn)
+        places = np.where(real, places, 0)
+        turn = np.searchsorted(self._offsets, places, side="right") - 1
+        rank = places - self._offsets[turn]
         events = self._event(turn, rank)
         # In a set there is no "before": every position reads all the others.
         previous = np.where(rank > 0, events - 1, -1) if self._ordered else events
-        users = np.where(real, self._users.take(turn), -1)
+        users = np.where(real, self._users[turn], -1)
         starts_run = ragged.changes(users.ravel())
         starts_run[:: self._length] = True
         runs = np.append(np.flatnonzero(starts_run), users.size)
         return Positions(users, events, np.where(real, previous, -1), runs)
 
-    def _turns(self, row_starts: np.ndarray) -> np.ndarray:
-        """[rows, length]: whose turn it is at each place. Only a row's first is searched for."""
-        first = np.searchsorted(self._offsets, row_starts, side="right")[:, None] - 1
-        following = self._offsets.take(first + np.arange(1, self._length), mode="clip")
-        columns = (following - row_starts[:, None]).clip(0, self._length)
-        begins = np.zeros((len(first), self._length + 1), bool)
-        begins[np.arange(len(first))[:, None], columns] = True
-        return first + begins[:, :-1].cumsum(axis=1)
-
     def _event(self, turn: np.ndarray, rank: np.ndarray) -> np.ndarray:
         """A user's `rank`-th event: in order, or in this epoch's shuffle of an unordered set."""
-        size = self._offsets.take(turn + 1) - self._offsets.take(turn)
+        size = self._offsets[turn + 1] - self._offsets[turn]
         if not self._ordered:
             salt = self._salts[turn]
             rank = (rank * PRIMES[salt % len(PRIMES)] + salt) % size
-        return self._histories.offsets.take(self._users.take(turn) + 1) - size + rank
+        return self._histories.offsets[self._users[turn] + 1] - size + rank

@@ -23,13 +23,17 @@ from towerline.features.batching.flat import FlatBatch
 
 logger = logging.getLogger(__name__)
 
-# With more, the process that receives the batches is the limit.
+# The training loop needs about a quarter of a worker's time for a batch, so more would wait for it.
 MOST_WORKERS = 4
 
 
 def worker_count(has_gpu: bool) -> int:
-    """One core is the training loop's. A step on CPUs is slow enough for one thread to feed."""
-    return min(cpu_count() - 1, MOST_WORKERS) if has_gpu else 0
+    """A step on CPUs is slow enough for one thread to feed.
+
+    No core is kept for the training loop: it needs part of one, and workers wait when ahead.
+    """
+    cores = cpu_count()
+    return min(cores, MOST_WORKERS) if has_gpu and cores > 1 else 0
 
 
 class BatchWorkers:
