@@ -23,7 +23,7 @@ from towerline.features.batching.flat import FlatBatch
 
 logger = logging.getLogger(__name__)
 
-# The training loop needs about a quarter of a worker's time for a batch, so more would wait for it.
+# More would build batches faster than the training loop can take them.
 MOST_WORKERS = 4
 
 
