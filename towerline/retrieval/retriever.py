@@ -13,18 +13,19 @@ import pyarrow as pa
 from towerline.config import Settings
 from towerline.config.lists import ListRules, Lists
 from towerline.data import EventLog
+from towerline.data.columns.scalars import read_id
 from towerline.features import Histories
 from towerline.index.index import IndexReport
 from towerline.index.item_sets import ItemSets
 from towerline.ranking.first_stage import LinearRanker, Terms
-from towerline.retrieval import revising
+from towerline.retrieval import bulk, revising
 from towerline.retrieval.answering import Answerer
 from towerline.retrieval.answers import Recommendations
 from towerline.retrieval.catalogue import Catalogue
-from towerline.retrieval.folder import MANIFEST, ServedModel
-from towerline.retrieval.ids import requested_codes
+from towerline.retrieval.folder import MANIFEST, load_model, save_model
 from towerline.retrieval.options import Options
 from towerline.retrieval.queries import Basket, Event, Query, Ranking
+from towerline.retrieval.served import ServedModel
 from towerline.runtime import RuntimeModel
 from towerline.schema import Schema
 
@@ -75,15 +76,15 @@ class Retriever:
         that `towerline models update-items` has changed since its run began.
         """
         if Path(folder, MANIFEST).is_file():
-            return cls(ServedModel.load(Path(folder)))
+            return cls(load_model(Path(folder)))
         from towerline.registry.resolving import resolve_with_updates
 
         files, changes = resolve_with_updates(folder)
-        return cls(revising.with_changes(ServedModel.load(files), changes))
+        return cls(revising.with_changes(load_model(files), changes))
 
     def save(self, folder: Path | str) -> None:
         """Write one self-contained folder, in place of any model that is there."""
-        self._served.save(Path(folder))
+        save_model(self._served, Path(folder))
 
     @overload
     def recommend(self, query: str | int | Query, k: int = 10, **rules: Any) -> Recommendations: ...
@@ -127,9 +128,19 @@ class Retriever:
         lists = self.answerer.rerank(_queries(query), given, Options.checked(rules, "rerank"))
         return lists[0] if _is_one(query) else lists
 
+    def to_frame(
+        self, users: Iterable[str | int] | None = None, k: int = 10, **rules: Any
+    ) -> pd.DataFrame:
+        """Lists as rows of `user_id`, `item_id`, `rank` and `score`, by default for all users."""
+        ids: Any = self.user_ids
+        if users is not None:
+            ids = [read_id(user, ids) for user in ([users] if _is_one(users) else users)]
+        blocks = bulk.user_lists(self.answerer, ids, k, Options.checked(rules, "to_frame"))
+        return pa.concat_tables(blocks).to_pandas()
+
     def item_codes(self, items: Iterable[str | int]) -> np.ndarray:
         """Positions in `item_ids`, with -1 for unknown items. Ids are read as in files."""
-        return requested_codes(self.item_ids, items)
+        return self.answerer.item_codes(items)
 
     def rank(
         self,
