@@ -66,8 +66,8 @@ class NegativeMasks:
         """bool[spans, negatives]: which negatives occur in each span of events."""
         items, offsets = self._histories.items, ragged.offsets_of(stops - starts)
         if offsets[-1] > LONG_SPAN * len(starts):
-            slices = map(slice, starts.tolist(), stops.tolist())
-            had = np.concatenate([items[each] for each in slices], dtype=np.intp)
+            bounds = zip(starts.tolist(), stops.tolist(), strict=True)
+            had = np.concatenate([items[start:stop] for start, stop in bounds], dtype=np.intp)
         else:
             had = items.take(ragged.spans(starts, stops)[1])
         columns = self._column_of.take(had)
