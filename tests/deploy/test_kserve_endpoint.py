@@ -1,5 +1,4 @@
 import base64
-import dataclasses
 import json
 import os
 from pathlib import Path
@@ -113,7 +112,7 @@ def test_the_pod_serves_as_kubernetes_runs_it_and_needs_its_token(kserve, run, s
         token = base64.b64decode(secrets["recs-token"]["token"]).decode()
         client.headers["Authorization"] = f"Bearer {token}"
         [answer] = client.post(path, json={"instances": ["u20"]}).json()["predictions"]
-        assert answer == dataclasses.asdict(shop.retriever.recommend("u20"))
+        assert answer == shop.retriever.recommend("u20").as_dict()
 
 
 def test_deploying_again_keeps_one_service_its_pods_and_its_token(kserve, run):

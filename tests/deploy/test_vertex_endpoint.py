@@ -1,5 +1,4 @@
 import copy
-import dataclasses
 import itertools
 import json
 from contextlib import closing
@@ -71,7 +70,7 @@ def test_the_container_serves_as_vertex_runs_it_and_follows_the_root(vertex, run
     with container(command, variables, port, spec["healthRoute"], tmp_path) as client:
         body = {"instances": ["u20"], "parameters": {"k": 3.0}}
         [answer] = client.post(spec["predictRoute"], json=body).json()["predictions"]
-        assert answer == dataclasses.asdict(shop.retriever.recommend("u20", 3))
+        assert answer == shop.retriever.recommend("u20", 3).as_dict()
         assert metric(client, "towerline_workers") == 2
         shop.publish(root, "v2")
         wait_until(lambda: client.get(spec["healthRoute"]).json()["version"] == "v2")

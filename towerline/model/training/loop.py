@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,20 +70,21 @@ class Trainer:
 
     def run(self) -> None:
         progress, job = self.progress, self._job
-        feed = self._step.feed(job.batches, range(progress.step, progress.total_steps))
+        steps = range(progress.step, progress.total_steps)
         unread: list[Any] = []
         losses: list[float] = []
-        while not progress.finished:
-            rate = job.learning_rate * progress.rate_factor()
-            unread.append(self._step(next(feed), rate, progress.step + 1))
-            progress.advance(self._last_step_in_budget - progress.step)
-            if progress.step == 1 or progress.step % STEPS_PER_REPORT == 0 or progress.finished:
-                losses += [self._report(*np.mean(unread, axis=0))] * len(unread)
-                unread = []
-                if progress.check_is_due:
-                    self._check(float(np.mean(losses)))
-                    losses = []
-                self._save_if_due()
+        with closing(self._step.feed(job.batches, steps)) as feed:
+            while not progress.finished:
+                rate = job.learning_rate * progress.rate_factor()
+                unread.append(self._step(next(feed), rate, progress.step + 1))
+                progress.advance(self._last_step_in_budget - progress.step)
+                if progress.step == 1 or progress.step % STEPS_PER_REPORT == 0 or progress.finished:
+                    losses += [self._report(*np.mean(unread, axis=0))] * len(unread)
+                    unread = []
+                    if progress.check_is_due:
+                        self._check(float(np.mean(losses)))
+                        losses = []
+                    self._save_if_due()
         progress.seconds = time.monotonic() - self._started
 
     def _report(self, loss: float, outscoring: float) -> float:
