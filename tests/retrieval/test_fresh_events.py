@@ -1,6 +1,7 @@
 import time
 from datetime import UTC, datetime, timedelta
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -66,10 +67,17 @@ def test_a_dated_event_takes_its_place_among_the_stored_ones(chain):
 
 
 def test_only_a_recent_event_makes_the_query_part_of_a_visit(chain):
-    times = [None, datetime.now(UTC), time.time() * 1000, datetime.now(UTC) - timedelta(hours=1)]
+    times = [
+        None,
+        pd.NaT,
+        np.datetime64("now"),
+        datetime.now(UTC),
+        time.time() * 1000,
+        datetime.now(UTC) - timedelta(hours=1),
+    ]
     queries = [Query(history=[{"item": "i7", "time": each}]) for each in times]
     states = chain.retriever.answerer.states.of_queries(queries)
-    assert states.in_visit.tolist() == [True, True, True, False]
+    assert states.in_visit.tolist() == [True] * 5 + [False]
 
 
 def test_times_decide_between_a_dislike_and_a_purchase(chain):

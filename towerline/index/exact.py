@@ -24,8 +24,7 @@ def search_exactly(
     bias: np.ndarray | None = None,
 ) -> np.ndarray:
     """Keys [n, k] of the best items. `allowed` is a mask, and `bias` is added to items' scores."""
-    # Gathering the allowed vectors pays only where they are few.
-    few = allowed is not None and np.count_nonzero(allowed) < _FEW * len(allowed)
+    few = allowed is not None and are_few(int(np.count_nonzero(allowed)), len(allowed))
     codes = np.flatnonzero(allowed) if few and allowed is not None else None
     rows, columns = excluded.rows, excluded.items
     if allowed is not None and codes is not None:
@@ -56,6 +55,11 @@ def search_exactly(
         items = start + found if codes is None else codes[start + found]
         best = merged(best, found_rows, keys_of(items, scores[found_rows, found]))
     return best
+
+
+def are_few(allowed: int, items: int) -> bool:
+    """Whether gathering the allowed vectors costs less than scoring them all."""
+    return allowed < _FEW * items
 
 
 def inner_products(

@@ -9,17 +9,16 @@ from itertools import zip_longest
 
 import numpy as np
 
-from towerline.index.keys import ITEM_BITS, NOTHING
-from towerline.ranking.second_stage import HEAD
+from towerline.index.keys import ITEM_BITS, NOTHING, items_of, keys_of, scores_of
 from towerline.retrieval.eligibility import Eligibility
 from towerline.retrieval.queries import Reason
 from towerline.retrieval.rules import Rules
 from towerline.retrieval.scorer import Scorer
-from towerline.retrieval.streams import FIRST_PIECE, Stream, as_lists, boosted_top
+from towerline.retrieval.streams import Stream, as_lists
 
 _RESERVED_EVERY = 2
-# Bounds the memory of the streams, which hold Python integers.
-_PLACES_PER_BLOCK = 200_000
+# Bound the memory of the streams: their Python integers, and their scores of all items.
+_PLACES_PER_BLOCK, _SCORES_PER_BLOCK = 50_000, 1 << 24
 
 
 def arranged(
@@ -27,7 +26,8 @@ def arranged(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Keys [queries, k] in the list's order, and the `Reason` of each place that a rule filled."""
     keys, reasons = np.full((len(scorer), k), NOTHING), np.zeros((len(scorer), k), np.int8)
-    step = _PLACES_PER_BLOCK // max(k, HEAD) + 1
+    items = len(scorer.sources.repeats.vectors)
+    step = min(_PLACES_PER_BLOCK // k, _SCORES_PER_BLOCK // items) + 1
     for start in range(0, len(scorer), step):
         block, block_eligible = scorer, eligible
         if len(scorer) > step:
@@ -79,25 +79,22 @@ class _Arranger:
         self._rules, self._count = rules, len(scorer)
         # One stream for each reserve, and last the one of all items.
         eligibles = [*(eligible.within(mask) for mask, _ in rules.reserves), eligible]
-        self._streams = [Stream(scorer, each, rules.boosts) for each in eligibles]
+        self._streams = [Stream(scorer, each, rules) for each in eligibles]
         claims = [[(n, nth) for nth in range(size)] for n, (_, size) in enumerate(rules.reserves)]
         self._claims = [claim for turn in zip_longest(*claims) for claim in turn if claim]
         self._pinned = _pinned(scorer, eligible, rules)
 
     def lists(self, k: int) -> list[_List]:
         """A list whose stream runs out starts again, once a batch has fetched more for it."""
-        lists, todo, caps = {}, list(range(self._count)), self._rules.caps
+        lists, todo = {}, list(range(self._count))
         while todo:
-            waiting: dict[tuple[Stream, int, frozenset[int]], list[int]] = defaultdict(list)
+            waiting: dict[Stream, dict[int, set[int]]] = defaultdict(dict)
             for row in todo:
                 lists[row] = filled = _List(self._rules)
                 if stream := self._fill(filled, row, k):
-                    # Leaving out the full groups saves scanning them, but splits the batch.
-                    piece = stream.next_piece[row]
-                    full = frozenset(filled.full_groups if piece > FIRST_PIECE else ())
-                    waiting[stream, piece, full].append(row)
-            for (stream, _, full), rows in waiting.items():
-                stream.extend(rows, caps.outside(full) if caps and full else None)
+                    waiting[stream][row] = filled.full_groups
+            for stream, rows in waiting.items():
+                stream.extend(rows)
             todo = [row for rows in waiting.values() for row in rows]
         return list(lists.values())
 
@@ -135,6 +132,8 @@ def _pinned(scorer: Scorer, eligible: Eligibility, rules: Rules) -> list[list[in
     """For each query, the keys of the pinned items that qualify, in the pins' order."""
     if rules.pins is None:
         return [[]] * len(scorer)
-    order, among = rules.pins.order, eligible.within(rules.pins.mask)
-    found = as_lists(boosted_top(scorer, len(order), among, rules.boosts))
-    return [sorted(keys, key=lambda key: order[key & ITEM_BITS]) for keys in found]
+    order = rules.pins.order
+    found = scorer.top(len(order), eligible.within(rules.pins.mask))
+    if rules.boosts:
+        found = keys_of(items_of(found), scores_of(found) + rules.boosts.bonus[items_of(found)])
+    return [sorted(keys, key=lambda key: order[key & ITEM_BITS]) for keys in as_lists(found)]

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from towerline.errors import TowerlineError
 from towerline.index.item_sets import ItemSets
@@ -20,6 +21,7 @@ MOST_EXPLAINED = 100
 _DEPTH = 2 * MOST_EXPLAINED
 # Of a long history, the latest items are tried, and for each listed item those nearest to it.
 _LATEST, _NEAREST = 15, 3
+_MOST_EVENTS_READ = 50_000
 # An item counts as the cause only if the odds fall by a tenth without it.
 _LEAST_EFFECT = np.log(1 / 0.9)
 
@@ -95,7 +97,9 @@ class Explainer:
     def _likely(self, own: np.ndarray, listed: np.ndarray) -> np.ndarray:
         vectors, distinct = self._served.index.vectors, np.unique(own)
         cosines = vectors[listed, :-1] @ vectors[distinct, :-1].T
-        return np.union1d(own[-_LATEST:], distinct[np.argsort(-cosines)[:, :_NEAREST]])
+        nearest = distinct[np.argsort(-cosines)[:, :_NEAREST]].T
+        likely = pd.unique(np.concatenate([own[-1:], *nearest[:1], own[-_LATEST:], *nearest[1:]]))
+        return likely[: _MOST_EVENTS_READ // max(len(own), 1) + 1]
 
     @cached_property
     def _trending(self) -> np.ndarray:

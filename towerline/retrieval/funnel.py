@@ -18,7 +18,7 @@ from towerline.retrieval.related import RelatedItems
 from towerline.retrieval.rules import Rules
 from towerline.retrieval.scorer import Scorer
 from towerline.retrieval.served import ServedModel
-from towerline.retrieval.sources import NearestItems, PopularItems, RepeatItems
+from towerline.retrieval.sources import NearestItems, PopularItems, RepeatItems, Sources
 from towerline.retrieval.user_state import UserStates
 from towerline.threads import chunks, map_in_threads
 
@@ -63,7 +63,9 @@ class Funnel:
     def __init__(self, served: ServedModel) -> None:
         self._served, self._fallback = served, PopularItems(served.ranker)
         index, self._related = served.index, RelatedItems(served, self._fallback)
-        self._sources = NearestItems(index.ranked), RepeatItems(index.vectors), self._fallback
+        self._sources = Sources(
+            NearestItems(index.ranked), RepeatItems(index.vectors), self._fallback
+        )
 
     def for_users(self, states: UserStates, one_by_one: bool = False) -> Asked:
         """With `one_by_one`, no list depends on the rest of its batch, even by rounding."""
@@ -87,7 +89,8 @@ class Funnel:
         heads = np.sort(keys_of(lists, np.where(lists >= 0, scores, -np.inf)))
         queries = self._served.stored_queries.take(np.full(len(lists), -1))
         popular = PopularItems(self._served.ranker, below=float(scores[-1]))
-        return Asked(Scorer(self._served.ranker, [popular], queries, heads), excluded)
+        sources = self._sources._replace(fallback=popular)
+        return Asked(Scorer(self._served.ranker, sources, queries, heads), excluded)
 
     def proposals(self, states: UserStates) -> dict[str, ItemSets]:
         """What each source of the second stage proposes for each query."""

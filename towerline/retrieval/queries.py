@@ -7,6 +7,7 @@ from enum import IntEnum
 from typing import Annotated, Any, Self
 
 import numpy as np
+import pandas as pd
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from towerline.data.columns.scalars import read_id
@@ -33,13 +34,21 @@ def _in_utc_by_default(time: datetime) -> datetime:
     return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
+Time = Annotated[datetime, AfterValidator(_in_utc_by_default)]
+
+
+def _from_a_frame(time: Any) -> Any:
+    time = pd.Timestamp(time) if isinstance(time, np.datetime64) else time
+    return None if time is pd.NaT else time
+
+
 class Event(StrictModel):
     """Something that a user did after the model was trained."""
 
     item: Id
     type: Id | None = None
     """One of the schema's event types. Without one, the event weighs 1."""
-    time: Annotated[datetime, AfterValidator(_in_utc_by_default)] | None = None
+    time: Annotated[Time | None, BeforeValidator(_from_a_frame)] = None
     """In ISO 8601, or epoch seconds or milliseconds. Without one, the event is happening now."""
     values: dict[str, Value] = Field(default_factory=dict)
     """The event's other columns that the schema's `ignore` and `dislike` test, such as a rating."""

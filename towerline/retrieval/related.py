@@ -12,7 +12,7 @@ from towerline.ranking.item_tables import ItemTable, WeightedEvents
 from towerline.retrieval.query_encoder import EncodedQueries
 from towerline.retrieval.scorer import Scorer
 from towerline.retrieval.served import ServedModel
-from towerline.retrieval.sources import NearestItems, PopularItems, RepeatItems
+from towerline.retrieval.sources import NearestItems, PopularItems, RepeatItems, Sources
 from towerline.threads import chunks
 
 # The weights of the vectors' cosine, and of the columns', in log-odds.
@@ -50,7 +50,7 @@ class RelatedItems:
         means[known] = np.add.reduceat(vectors[asked.items, :-1], asked.offsets[:-1][known])
         means[known] /= asked.lengths[known, None]
         nearest = NearestItems(partial(search_exactly, vectors, bias=bias))
-        sources = nearest, RepeatItems(vectors, bias), self._fallback
+        sources = Sources(nearest, RepeatItems(vectors, bias), self._fallback)
         queries = EncodedQueries(grid.queries(means, trend=0), known, lifted)
         return Scorer(self._served.ranker, sources, queries)
 

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from towerline import ragged
 from towerline.conditions import Condition, normalized
 from towerline.config.lists import Boost, ListRules, Lists, Seen, rules_of
+from towerline.index.item_sets import ItemSets
 from towerline.retrieval.catalogue import Catalogue
 from towerline.retrieval.ids import requested_codes
 from towerline.retrieval.options import Options
@@ -36,11 +37,13 @@ class Caps:
         """The three arrays. A memoryview reads single entries several times as fast."""
         return self.offsets.data, self.groups.data, self.limits.data
 
-    def outside(self, groups: Iterable[int]) -> np.ndarray:
-        """bool[items]: those that are in none of these groups."""
-        given = np.zeros(len(self.limits), bool)
-        given[list(groups)] = True
-        return np.diff(ragged.offsets_of(given[self.groups])[self.offsets]) == 0
+    def members(self, groups: Iterable[int]) -> np.ndarray:
+        return self._members.take(np.fromiter(groups, np.intp)).items
+
+    @cached_property
+    def _members(self) -> ItemSets:
+        pairs = self.groups.astype(np.int64) << 32 | ragged.row_of_each(self.offsets)
+        return ItemSets.of_pairs(np.sort(pairs), len(self.limits))
 
 
 @dataclass(frozen=True)
@@ -49,9 +52,8 @@ class Boosts:
     """float32[items], in log-odds."""
 
     @cached_property
-    def levels(self) -> np.ndarray:
-        """The distinct bonuses, in rising order."""
-        return np.unique(self.bonus)
+    def largest(self) -> np.float32:
+        return self.bonus.max()
 
 
 @dataclass(frozen=True)

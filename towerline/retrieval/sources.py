@@ -1,23 +1,21 @@
-"""The first stage's candidate sources. No two of them propose the same item for one query."""
+"""The first stage's candidate sources. No two of them propose the same item for one query.
+
+Each proposes eligible items for a list of `k`, or None if it has nothing for these queries.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple
 
 import numpy as np
 
-from towerline.index.exact import inner_products
+from towerline.index.exact import are_few, inner_products
 from towerline.index.keys import items_of, keys_of
 from towerline.ranking.candidates import Candidates
 from towerline.ranking.first_stage import LinearRanker
 from towerline.ranking.pool import Search
 from towerline.retrieval.eligibility import Eligibility
 from towerline.retrieval.query_encoder import EncodedQueries
-
-
-class CandidateSource(Protocol):
-    def propose(self, queries: EncodedQueries, k: int, eligible: Eligibility) -> Candidates | None:
-        """Eligible items for a list of `k`, or None if it has nothing for these queries."""
 
 
 @dataclass(frozen=True)
@@ -74,8 +72,29 @@ class PopularItems:
         return Candidates(found.rows[kept], found.items[kept], found.scores[kept])
 
     @cached_property
-    def _by_popularity(self) -> np.ndarray:
+    def scores(self) -> np.ndarray:
         popularity = self.ranker.popularity
-        if self.below is not None:
-            popularity = popularity + np.float32(self.below - popularity.max())
-        return np.sort(keys_of(np.arange(len(popularity)), popularity))
+        shift = 0 if self.below is None else self.below - popularity.max()
+        return popularity + np.float32(shift)
+
+    @cached_property
+    def _by_popularity(self) -> np.ndarray:
+        return np.sort(keys_of(np.arange(len(self.scores)), self.scores))
+
+
+class Sources(NamedTuple):
+    nearest: NearestItems
+    repeats: RepeatItems
+    fallback: PopularItems
+
+    def scores(self, queries: EncodedQueries, items: np.ndarray) -> np.ndarray:
+        """[queries, items], as the sources would give them."""
+        vectors, bias = self.repeats.vectors, self.repeats.bias
+        if are_few(len(items), len(vectors)):
+            scores = queries.vectors @ vectors[items].T
+        else:
+            scores = (queries.vectors @ vectors.T).take(items, axis=1)
+        if bias is not None:
+            scores += bias[items]
+        scores[~queries.personal] = self.fallback.scores[items]
+        return scores
