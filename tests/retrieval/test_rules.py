@@ -145,7 +145,8 @@ def test_pages_join_up_to_the_longer_list(model, rules, k):
 
 def test_the_approximate_index_of_these_tests_does_miss_items(chain):
     exact, users = chain.retriever.first_stage(), chain.retriever.user_ids[:50]
-    pairs = zip(exact.recommend(users), approximate(exact).recommend(users), strict=True)
+    lists = (each.recommend(users, seen="exclude") for each in (exact, approximate(exact)))
+    pairs = zip(*lists, strict=True)
     assert np.mean([ours.items != theirs.items for ours, theirs in pairs]) > 0.2
 
 
