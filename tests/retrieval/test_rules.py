@@ -62,7 +62,8 @@ def approximate(retriever):
     """It looks in the wrong direction, and so misses many of the best items."""
     rng, served = np.random.default_rng(0), retriever._served
     _, lists = next(structures(served.index.vectors, retriever.user_vectors, 20, rng))
-    lists = replace(lists, probes=2, candidates=25, projection=lists.projection[:, ::-1])
+    router = replace(lists.router, projection=lists.router.projection[:, ::-1])
+    lists = replace(lists, router=router, probes=2, candidates=25)
     index = replace(served.index, lists=lists)
     return Retriever(replace(served, index=index, stored_heads=None))
 

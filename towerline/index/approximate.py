@@ -3,28 +3,30 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
 
 import faiss
 import numpy as np
 
-from towerline.index.grid import snap
 from towerline.index.item_sets import ItemSets
 from towerline.index.keys import NOTHING, keys_of, widened
-
-STEP = 2.0**-12
-"""Projected queries and the lists' centres lie on a grid too, so that the same lists are probed."""
+from towerline.index.routing import Router
 
 # Recall falls off gently past the tuned length, so a few dropped items need no deeper search.
 _SLACK = 1.25
+_LISTS, _PROJECTION, _ROUTING = "lists.faiss", "projection.npy", "routing.npz"
 
 
 @dataclass(frozen=True)
 class InvertedLists:
     """A FAISS index over projected items, with the effort that finds the best `k` of them."""
 
-    index: faiss.IndexIVF
-    projection: np.ndarray
-    """float64[d, projected d], applied to queries."""
+    index: Any
+    """A `faiss.IndexIVFPQFastScan`. The router stands in for its coarse quantiser."""
+    router: Router
+    columns: np.ndarray
+    """For each of the index's dimensions, the coordinate of a projected query that it takes."""
     k: int
     probes: int
     candidates: int
@@ -35,12 +37,18 @@ class InvertedLists:
 
     def propose(self, queries: np.ndarray, effort: int = 1) -> np.ndarray:
         """Item codes [n, candidates], likeliest first; -1 where the probed lists ran out."""
+        probes, count = min(self.probes * effort, self.index.nlist), self.candidates * effort
         settings = faiss.SearchParametersIVF()
-        settings.nprobe = min(self.probes * effort, self.index.nlist)
+        settings.nprobe = probes
+        projected = self.router.project(queries)
+        routes = self.router.route(projected, probes)
+        laid_out = projected.take(self.columns, axis=1)
+        items = np.empty((len(queries), count), np.int64)
+        estimates = np.empty(items.shape, np.float32)
+        source, *arrays = map(faiss.swig_ptr, (laid_out, *routes, estimates, items))
+        # FAISS's Python wrapper takes the probes from the index, which threads share.
         with _one_thread():
-            _, items = self.index.search(
-                project(queries, self.projection), self.candidates * effort, params=settings
-            )
+            self.index.search_preassigned_c(len(queries), source, count, *arrays, False, settings)
         return items
 
     def search(
@@ -61,15 +69,28 @@ class InvertedLists:
             keys[~allowed[keys.astype(np.int32)]] = NOTHING
         if len(excluded.items):
             keys[excluded.contains(keys.astype(np.int32))] = NOTHING
-        keys.sort(axis=1)
+        if allowed is not None or len(excluded.items):
+            keys.sort(axis=1)
         best = widened(keys, k)
         return best, best[:, -1] != NOTHING
 
+    def save(self, folder: Path) -> None:
+        faiss.write_index(self.index, str(folder / _LISTS))
+        router = self.router
+        np.save(folder / _PROJECTION, router.projection)
+        np.savez(folder / _ROUTING, centres=router.centres, bonus=router.bonus, columns=self.columns)
 
-def project(queries: np.ndarray, projection: np.ndarray) -> np.ndarray:
-    projected = queries.astype(np.float64) @ projection
-    lengths = np.linalg.norm(projected, axis=1, keepdims=True)
-    return snap(projected / np.maximum(lengths, 1e-300), STEP)
+    @classmethod
+    def load(cls, folder: Path, k: int, probes: int, candidates: int) -> Self:
+        index: Any = faiss.read_index(str(folder / _LISTS))
+        if (folder / _ROUTING).exists():
+            with np.load(folder / _ROUTING) as arrays:
+                centres, bonus, columns = (arrays[n] for n in ("centres", "bonus", "columns"))
+        else:  # Before format 4, lists were ranked by their centres alone.
+            centres, columns = index.quantizer.reconstruct_n(), np.arange(index.d)
+            bonus = np.zeros(index.nlist, np.float32)
+        router = Router(np.load(folder / _PROJECTION), centres, bonus)
+        return cls(index, router, columns, k, probes, candidates)
 
 
 def _scores(vectors: np.ndarray, queries: np.ndarray, items: np.ndarray) -> np.ndarray:

@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import faiss
 import numpy as np
 from pydantic import BaseModel
 
@@ -103,14 +101,11 @@ class Index:
         folder.mkdir()
         write_vectors(self.vectors, folder)
         if self.lists:
-            faiss.write_index(self.lists.index, str(folder / "lists.faiss"))
-            np.save(folder / "projection.npy", self.lists.projection)
+            self.lists.save(folder)
 
     @classmethod
     def load(cls, folder: Path, report: IndexReport) -> Index:
         vectors = read_vectors(folder)
         if report.structure == EXACT:
             return cls(vectors)
-        lists: Any = faiss.read_index(str(folder / "lists.faiss"))
-        projection = np.load(folder / "projection.npy")
-        return cls(vectors, InvertedLists(lists, projection, report.k, **report.parameters))
+        return cls(vectors, InvertedLists.load(folder, report.k, **report.parameters))

@@ -7,13 +7,14 @@ covariance: there the distance between two items is the typical difference of th
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import faiss
 import numpy as np
 
-from towerline.index.approximate import STEP, InvertedLists
+from towerline.index.approximate import InvertedLists
+from towerline.index.codes import filled_index
 from towerline.index.grid import snap
+from towerline.index.routing import STEP, Router
 
 FEWEST_ITEMS = 1_000
 """Fewer items than this cannot train the structures."""
@@ -21,6 +22,9 @@ FEWEST_ITEMS = 1_000
 _POINTS_PER_LIST = 40
 _SAMPLE = 50_000
 _KEPT_VARIANCE = 0.9995
+_CODES_PER_COORDINATE = (0.5, 0.75, 1)
+# On the index benchmark's two cases, anything from 0.3 to 0.6 scans about as few items.
+_BONUS_PER_RADIUS = 0.5
 
 
 def structures(
@@ -34,19 +38,17 @@ def structures(
     clusters = faiss.Kmeans(width, lists, niter=10, seed=int(rng.integers(2**31)))
     clusters.train(training)
     centres = snap(np.asarray(clusters.centroids), STEP)
+    squares, homes = clusters.assign(items)
+    sizes = np.maximum(np.bincount(homes, minlength=lists), 1)
+    radii = np.sqrt(np.bincount(homes, np.maximum(squares, 0), lists) / sizes)
+    bonus = np.minimum(_BONUS_PER_RADIUS * radii, 0.99 - np.linalg.norm(centres, axis=1))
+    router = Router(projection, centres, snap(bonus, STEP))
 
-    for codes in (f"PQ{width // 2}x4fsr", f"PQ{width}x4fsr"):
-        name = f"IVF{lists},{codes}"
-        index: Any = faiss.index_factory(width, name, faiss.METRIC_INNER_PRODUCT)
-        # An item joins the nearest centre, while a query probes the centres that score best.
-        index.quantizer.add(centres)
-        index.quantizer.metric_type = faiss.METRIC_L2
-        index.train(training)
-        index.add(items)
-        index.quantizer.metric_type = faiss.METRIC_INNER_PRODUCT
-        # Scans one query at a time, which is the fastest when queries probe different lists.
-        index.implem = 11
-        yield name, InvertedLists(index, projection, k, probes=1, candidates=k)
+    # One more code is score-aware, and FAISS scans codes two at a time.
+    for codes in sorted({(math.ceil(width * n) + 2) // 2 * 2 for n in _CODES_PER_COORDINATE}):
+        index, columns = filled_index(items, centres, homes, codes, rng)
+        name = f"IVF{lists},PQ{codes}x4fsr"
+        yield name, InvertedLists(index, router, columns, k, probes=1, candidates=k)
 
 
 def _score_space(
@@ -59,24 +61,17 @@ def _score_space(
     spread = np.sqrt(np.maximum(energy, 0) + 0.01 * energy[:-1].mean() + 1e-12)
     sample = _sample(vectors, _SAMPLE, rng)
     variance, axes = np.linalg.eigh(np.cov(sample @ (directions * spread), rowvar=False))
-    axes = _balanced(axes[:, ::-1], np.maximum(variance[::-1], 0))
+    kept = np.maximum(variance[::-1], 0).cumsum()
+    axes = axes[:, ::-1][:, : np.searchsorted(kept, _KEPT_VARIANCE * kept[-1]) + 1]
 
     # Shifting every item alike changes no order.
     forward = (directions * spread @ axes).astype(np.float32)
     items = vectors @ forward
     items -= sample.mean(axis=0) @ forward
-    items *= 0.95 / max(np.sqrt(np.einsum("ij,ij->i", items, items).max()), 1e-30)
+    items *= 0.85 / max(np.sqrt(np.einsum("ij,ij->i", items, items).max()), 1e-30)
     projection = directions / spread @ axes
     projection = snap(projection / np.abs(projection).max(), 2.0**-24)
     return items, projection.astype(np.float64)
-
-
-def _balanced(axes: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """The axes that matter, the widest paired with the narrowest, as a pair shares one code."""
-    needed = np.searchsorted(variance.cumsum(), _KEPT_VARIANCE * variance.sum()) + 1
-    half = -(-needed // 4) * 2
-    axes = np.pad(axes, ((0, 0), (0, 4)))
-    return axes[:, np.column_stack([np.arange(half), np.arange(half, 2 * half)[::-1]]).ravel()]
 
 
 def _sample(rows: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:

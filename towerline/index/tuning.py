@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from towerline.config.retrieval import IndexSettings
-from towerline.index.approximate import InvertedLists, project
+from towerline.index.approximate import InvertedLists
 from towerline.index.index import EXACT, Index, IndexReport, Measurement
 from towerline.index.item_sets import ItemSets
 from towerline.index.keys import NOTHING, items_of
@@ -22,13 +22,14 @@ logger = logging.getLogger(__name__)
 
 _SAMPLE = 1_000
 # The second range is slow to measure. It is for crowds of items that codes cannot tell apart.
-_CANDIDATES_PER_RESULT = (1.25, 1.5, 2, 2.5, 3, 4, 6, 8, 12), (16, 24, 32, 48, 64)
+_CANDIDATES_PER_RESULT = 1.25 * 1.07 ** np.arange(34), np.array([16, 24, 32, 48, 64])
 
 # Rough nanoseconds on one core. Only their ratios matter.
 _MULTIPLY_ADD = 0.035
 _SCANNED_BYTE = 0.06
-_PROBE = 300
-_CANDIDATE = 150
+_PROBE = 150
+_CODE_TABLE = 80
+_CANDIDATE = 100
 
 
 def tuned_index(
@@ -111,9 +112,7 @@ def _settings_to_try(
 ) -> Iterator[tuple[float, InvertedLists]]:
     """The cheapest settings that reach `target`, then those that miss ever fewer items."""
     for factors in _CANDIDATES_PER_RESULT:
-        grid = _GridSearch(
-            lists, queries, wanted, np.ceil(np.multiply(factors, lists.k)).astype(int)
-        )
+        grid = _GridSearch(lists, queries, wanted, np.ceil(factors * lists.k).astype(int))
         for share_of_misses in (0.9, 0.75, 0.5, 0.25):
             if cheapest := grid.cheapest(1 - (1 - target) * share_of_misses):
                 yield cheapest
@@ -128,11 +127,12 @@ class _GridSearch:
         self.lists, self.queries, self.depths = lists, queries, depths
         self.wanted = ItemSets.of_lists(wanted)
         self.recalls: dict[int, np.ndarray] = {}
-        index = lists.index
+        index, router = lists.index, lists.router
         sizes = np.array([index.get_list_size(number) for number in range(index.nlist)])
-        _, probed = index.quantizer.search(project(queries, lists.projection), index.nlist // 2)
+        probed, _ = router.route(router.project(queries), index.nlist // 2)
         per_probe = _PROBE + sizes[probed].mean(axis=0) * index.code_size * _SCANNED_BYTE
-        self.scan_work = index.nlist * index.d * _MULTIPLY_ADD + per_probe.cumsum()
+        per_query = router.centres.size * _MULTIPLY_ADD + index.M * _CODE_TABLE
+        self.scan_work = per_query + per_probe.cumsum()
 
     def cheapest(self, target: float) -> tuple[float, InvertedLists] | None:
         best, least, probes = None, math.inf, 1
@@ -148,7 +148,7 @@ class _GridSearch:
             # Where four times the probes found nothing more, the codes are what limits recall.
             if any(4 * few <= probes and 0 < reached <= r[-1] for few, r in self.recalls.items()):
                 break
-            probes = math.ceil(probes * (2 if reached < 0.75 else 1.2))
+            probes = math.ceil(probes * (2 if reached < 0.75 else 1.2 if reached < target - 0.02 else 1.1))
         return (least, best) if best else None
 
     def _recall(self, probes: int) -> np.ndarray:
