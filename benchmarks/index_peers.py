@@ -1,130 +1,208 @@
-"""One peer of the index benchmark, tuned to a recall target. It needs NumPy and its own library.
+"""One peer of the index benchmark. It needs NumPy and its own library.
 
-python -m benchmarks.index_peers hnsw|scann FOLDER
+    python -m benchmarks.index_peers hnsw|scann FOLDER RECALL THREADS
+
+It tunes itself to RECALL on the case in FOLDER and prints its figures as a line of JSON. Then it
+answers each line of input with one timing.
 """
 
 import json
 import math
-import os
 import sys
+import tempfile
 import time
-import timeit
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-K, TARGET = 100, 0.97
+K = 100
 Search = Callable[[np.ndarray], np.ndarray]
+_TUNING_SECONDS, _SECONDS = 0.2, 0.5
 
 
 class Case:
-    """Items, and queries with their exact lists."""
+    """Items, and queries with the last score of their exact lists."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        with np.load(folder / "case.npz") as arrays:
-            self.items, self.queries, exact = (arrays[n] for n in ("items", "queries", "exact"))
-        self._last_scores = np.einsum("ij,ij->i", self.items[exact[:, -1]], self.queries)
+    def __init__(self, items: np.ndarray, queries: np.ndarray, last_scores: np.ndarray) -> None:
+        self.items, self.queries, self.last_scores = items, queries, last_scores
 
     def recall(self, search: Search) -> float:
         """An item counts if it scores as well as the last exact one, so that ties cost nothing."""
         right = sum(
             np.count_nonzero(self.items[np.unique(found[found >= 0])] @ query >= last)
             for found, query, last in zip(
-                search(self.queries), self.queries, self._last_scores, strict=True
+                search(self.queries), self.queries, self.last_scores, strict=True
             )
         )
         return float(right / (len(self.queries) * K))
 
-    def measure(self, search: Search) -> dict[str, float]:
-        seconds = min(timeit.repeat(lambda: search(self.queries), number=1, repeat=5))
-        return {"recall": self.recall(search), "queries/s": len(self.queries) / seconds}
+    def timing(self, search: Search, seconds: float = _SECONDS) -> dict[str, float]:
+        """Of as many whole batches as fill `seconds`."""
+        started, cpu_started, searched = time.perf_counter(), time.process_time(), 0
+        while (elapsed := time.perf_counter() - started) < seconds:
+            searched += len(search(self.queries))
+        cpu_seconds = time.process_time() - cpu_started
+        return {"queries/s": searched / elapsed, "CPU µs a query": 1e6 * cpu_seconds / searched}
 
 
-def least_effort(case: Case, searcher: Callable[[int], Search], first: int, last: int) -> int:
-    """The least effort, to within 5%, that reaches the target; `last` if none does."""
+@dataclass(frozen=True)
+class Tuned:
+    search: Search
+    figures: dict[str, Any]
+    merit: tuple[float, float]
+    """Recall up to the target, then queries a CPU second, which other programs disturb least."""
+
+
+def rated(case: Case, target: float, search: Search, **figures: Any) -> Tuned:
+    recall = case.recall(search)
+    cost = min(case.timing(search, _TUNING_SECONDS)["CPU µs a query"] for _ in range(2))
+    return Tuned(search, figures | {"recall": recall}, (min(recall, target), 1 / cost))
+
+
+def least_effort(enough: Callable[[int], bool], first: int, last: int) -> int | None:
+    """The least effort that is enough, to within 2%."""
     low, high = first - 1, first
-    while high < last and case.recall(searcher(high)) < TARGET:
+    while not enough(high):
+        if high == last:
+            return None
         low, high = high, min(2 * high, last)
-    while high - low > max(1, high // 20):
+    while high - low > max(1, high // 50):
         middle = (low + high) // 2
-        low, high = (low, middle) if case.recall(searcher(middle)) >= TARGET else (middle, high)
+        low, high = (low, middle) if enough(middle) else (middle, high)
     return high
 
 
-def hnsw(case: Case) -> dict[str, Any]:
-    """Inner products as distances. On the raw vectors, the graph finds a tenth of the best."""
+def best_build(build: Callable[..., Tuned], choices: dict[str, list[Any]]) -> Tuned:
+    """Starts from each choice's first value. Tries its other values for as long as they gain."""
+    settings = {name: values[0] for name, values in choices.items()}
+    best = build(**settings)
+    for name, (_, *others) in choices.items():
+        for value in others:
+            tried = build(**settings | {name: value})
+            if tried.merit <= best.merit:
+                break
+            best, settings = tried, settings | {name: value}
+    return best
+
+
+def _rescaled(case: Case, trend_divisor: float) -> tuple[np.ndarray, np.ndarray]:
+    """Items, and the factors for queries that keep every score. Clusters and graphs change."""
+    scale = np.ones(case.items.shape[1], np.float32)
+    scale[-1] = trend_divisor
+    return case.items / scale, scale
+
+
+def hnsw(case: Case, target: float, threads: int) -> Tuned:
     import faiss
 
-    started = time.perf_counter()
-    # The trend is put on the scale of the other coordinates, which changes no score.
-    scale = np.ones(case.items.shape[1], np.float32)
-    scale[-1] = np.linalg.norm(case.queries[:, :-1], axis=1).mean()
-    items = case.items / scale
-    squares = np.einsum("ij,ij->i", items, items)
-    index = faiss.index_factory(len(scale) + 1, "HNSW32")
-    index.add(np.column_stack([items, np.sqrt(squares.max() - squares)]))
-    seconds = time.perf_counter() - started
+    faiss.omp_set_num_threads(threads)
 
-    def searcher(width: int) -> Search:
-        settings = faiss.SearchParametersHNSW()
-        settings.efSearch = width
-        return lambda queries: index.search(
-            np.pad(queries * scale, [(0, 0), (0, 1)]), K, params=settings
-        )[1]
+    def build(trend_divisor: float, as_distances: bool) -> Tuned:
+        started = time.perf_counter()
+        items, scale = _rescaled(case, trend_divisor)
+        if as_distances:
+            squares = np.einsum("ij,ij->i", items, items)
+            items = np.column_stack([items, np.sqrt(squares.max() - squares)])
+        metric = faiss.METRIC_L2 if as_distances else faiss.METRIC_INNER_PRODUCT
+        index = faiss.index_factory(items.shape[1], "HNSW32", metric)
+        index.add(items)
+        seconds = time.perf_counter() - started
 
-    width = least_effort(case, searcher, K // 4, 32 * K)
-    return {
-        "system": "FAISS HNSW32",
-        "settings": f"efSearch {width}",
-        **case.measure(searcher(width)),
-        "build s": seconds,
-        "memory MB": len(faiss.serialize_index(index)) / 1e6,
-    }
+        def search(width: int, queries: np.ndarray) -> np.ndarray:
+            settings = faiss.SearchParametersHNSW()
+            settings.efSearch = width
+            padded = np.pad(queries * scale, [(0, 0), (0, int(as_distances))])
+            return index.search(padded, K, params=settings)[1]
+
+        most = 8 * K
+        width = least_effort(lambda n: case.recall(partial(search, n)) >= target, K // 4, most)
+        figures = {
+            "settings": f"trend / {trend_divisor}, {'L2' if as_distances else 'inner product'}, "
+            f"efSearch {width or most}",
+            "build s": seconds,
+            "size MB": len(faiss.serialize_index(index)) / 1e6,
+        }
+        return rated(case, target, partial(search, width or most), **figures)
+
+    return best_build(build, {"trend_divisor": [8], "as_distances": [False, True]})
 
 
-def scann(case: Case) -> dict[str, Any]:
-    """A tree, codes of two dimensions each, and exact reordering."""
+def scann(case: Case, target: float, threads: int) -> Tuned:
+    """A tree, score-aware codes, and exact reordering."""
     from scann import scann_ops_pybind
 
-    started = time.perf_counter()
-    leaves = round(2 * math.sqrt(len(case.items)))
-    index = (
-        scann_ops_pybind.builder(case.items, K, "dot_product")
-        .tree(leaves, leaves // 20 + 1, training_sample_size=min(len(case.items), 250_000))
-        .score_ah(2, anisotropic_quantization_threshold=0.2)
-        .reorder(4 * K)
-        .build()
-    )
-    seconds = time.perf_counter() - started
-    index.set_num_threads(os.cpu_count())
+    def build(trend_divisor: float, leaves: int, dimensions: int, soar: bool, avq: bool) -> Tuned:
+        started = time.perf_counter()
+        items, scale = _rescaled(case, trend_divisor)
+        builder = scann_ops_pybind.builder(items, K, "dot_product")
+        builder.set_n_training_threads(threads)
+        builder.tree(
+            leaves,
+            1,
+            training_sample_size=max(100 * leaves, 100_000),
+            quantize_centroids=True,
+            soar_lambda=1 if soar else None,
+            overretrieve_factor=1.5 if soar else None,
+            avq=2.5 if avq else None,
+        )
+        index = builder.score_ah(dimensions, 0.2).reorder(K).build()
+        seconds = time.perf_counter() - started
+        index.set_num_threads(threads)
+        with tempfile.TemporaryDirectory() as folder:
+            index.serialize(folder)
+            size = sum(file.stat().st_size for file in Path(folder).iterdir()) / 1e6
 
-    def searcher(candidates: int, probes: int) -> Search:
-        return lambda queries: index.search_batched_parallel(
-            queries, leaves_to_search=probes, pre_reorder_num_neighbors=candidates
-        )[0].astype(np.int64)
+        def search(probes: int, candidates: int, batch: int, queries: np.ndarray) -> np.ndarray:
+            found, _ = index.search_batched_parallel(queries * scale, K, candidates, probes, batch)
+            return found.view(np.int32)
 
-    options = []
-    for candidates in (int(K * factor) for factor in (1.5, 2, 3, 5, 10, 20, 40)):
-        probes = least_effort(case, partial(searcher, candidates), 1, leaves // 8)
-        settings = f"{leaves} leaves, probes {probes}, candidates {candidates}"
-        options.append((settings, case.measure(searcher(candidates, probes))))
-    settings, figures = max(
-        options, key=lambda option: (min(option[1]["recall"], TARGET), option[1]["queries/s"])
-    )
-    (saved := case.folder / "scann").mkdir()
-    index.serialize(str(saved))
-    return {
-        "system": "ScaNN",
-        "settings": settings,
-        **figures,
-        "build s": seconds,
-        "memory MB": sum(file.stat().st_size for file in saved.iterdir()) / 1e6,
+        def enough(probes: int, candidates: int) -> bool:
+            return case.recall(partial(search, probes, candidates, 256)) >= target
+
+        def at(probes: int, candidates: int, batch: int = 256) -> Tuned:
+            settings = (
+                f"trend / {trend_divisor}, {leaves} leaves{', SOAR' * soar}{', AVQ' * avq}, "
+                f"{dimensions} dimensions a code, probes {probes}, candidates {candidates}, "
+                f"batches of {batch}"
+            )
+            figures = {"settings": settings, "build s": seconds, "size MB": size}
+            return rated(case, target, partial(search, probes, candidates, batch), **figures)
+
+        most_probes, most = leaves // 4, 10 * K
+        fewest = least_effort(lambda probes: enough(probes, most), 1, most_probes)
+        if fewest is None:
+            return at(most_probes, most)
+        options = []
+        for probes in sorted({math.ceil(fewest * n) for n in (1, 1.1, 1.25, 1.5)}):
+            most = least_effort(partial(enough, probes), K, most) or most
+            options.append((at(probes, most), probes, most))
+        best, probes, candidates = max(options, key=lambda option: option[0].merit)
+        whole_shares = at(probes, candidates, -(-len(case.queries) // threads))
+        return max(best, whole_shares, key=lambda tuned: tuned.merit)
+
+    root = math.isqrt(len(case.items))
+    choices: dict[str, list[Any]] = {
+        "trend_divisor": [1, 3, 8],
+        "leaves": [root, 2 * root, 4 * root],
+        "dimensions": [2, 1],
+        "soar": [False, True],
+        "avq": [False, True],
     }
+    return best_build(build, choices)
+
+
+def main(name: str, folder: str, target: str, threads: str) -> None:
+    with np.load(Path(folder) / "case.npz") as arrays:
+        case = Case(**arrays)
+    tuned = {"hnsw": hnsw, "scann": scann}[name](case, float(target), int(threads))
+    print(json.dumps(tuned.figures), flush=True)
+    for _ in sys.stdin:
+        print(json.dumps(case.timing(tuned.search)), flush=True)
 
 
 if __name__ == "__main__":
-    print(json.dumps({"hnsw": hnsw, "scann": scann}[sys.argv[1]](Case(Path(sys.argv[2])))))
+    main(*sys.argv[1:])

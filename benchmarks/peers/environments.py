@@ -43,6 +43,7 @@ RECTOOLS = Environment(
     "rectools", ("torch==2.13.0", "rectools[torch,catboost]==0.19.0"), python_version="3.13"
 )
 IMPLICIT = Environment("implicit", ("implicit==0.7.3", "pandas"))
+SCANN = Environment("scann", ("scann==1.4.2",), python_version="3.13")
 TFRS = Environment(
     "tfrs", ("tensorflow==2.22.1", "tf-keras==2.22.0", "tensorflow-recommenders==0.7.7", "pandas")
 )

@@ -61,7 +61,9 @@ RULES = st.fixed_dictionaries(
 def approximate(retriever):
     """It looks in the wrong direction, and so misses many of the best items."""
     rng, served = np.random.default_rng(0), retriever._served
-    _, lists = next(structures(served.index.vectors, retriever.user_vectors, 20, rng))
+    users = retriever.user_vectors
+    wanted = served.index.search(users, 20).astype(np.int32)
+    _, lists = next(structures(served.index.vectors, users, users, wanted, rng))
     router = replace(lists.router, projection=lists.router.projection[:, ::-1])
     lists = replace(lists, router=router, probes=2, candidates=25)
     index = replace(served.index, lists=lists)

@@ -11,7 +11,7 @@ import numpy as np
 
 from towerline.index.item_sets import ItemSets
 from towerline.index.keys import NOTHING, keys_of, widened
-from towerline.index.routing import Router
+from towerline.index.routing import Router, project
 
 # Recall falls off gently past the tuned length, so a few dropped items need no deeper search.
 _SLACK = 1.25
@@ -40,7 +40,7 @@ class InvertedLists:
         probes, count = min(self.probes * effort, self.index.nlist), self.candidates * effort
         settings = faiss.SearchParametersIVF()
         settings.nprobe = probes
-        projected = self.router.project(queries)
+        projected = project(queries, self.router.projection)
         routes = self.router.route(projected, probes)
         laid_out = projected.take(self.columns, axis=1)
         items = np.empty((len(queries), count), np.int64)

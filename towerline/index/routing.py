@@ -18,6 +18,15 @@ _TO_KEY = np.float32(-(2.0**30))
 _SCORES_PER_BLOCK = 1 << 17  # They stay in the cache between passes.
 
 
+def project(queries: np.ndarray, projection: np.ndarray) -> np.ndarray:
+    """float32[n, p + 1]: vectors of length one, each followed by a 1."""
+    exact = queries.astype(np.float64) @ projection
+    exact /= np.sqrt(np.square(exact).sum(axis=1, keepdims=True) + 1e-300)
+    projected = np.ones((len(queries), exact.shape[1] + 1), np.float32)
+    projected[:, :-1] = snap(exact, STEP)
+    return projected
+
+
 @dataclass(frozen=True)
 class Router:
     projection: np.ndarray
@@ -26,14 +35,6 @@ class Router:
     """float32[lists, p]."""
     bonus: np.ndarray
     """float32[lists]. With its centre's length it stays below one, which keeps scores exact."""
-
-    def project(self, queries: np.ndarray) -> np.ndarray:
-        """float32[n, p + 1]: vectors of length one, each followed by a 1."""
-        exact = queries.astype(np.float64) @ self.projection
-        exact /= np.sqrt(np.square(exact).sum(axis=1, keepdims=True) + 1e-300)
-        projected = np.ones((len(queries), exact.shape[1] + 1), np.float32)
-        projected[:, :-1] = snap(exact, STEP)
-        return projected
 
     def route(self, projected: np.ndarray, probes: int) -> tuple[np.ndarray, np.ndarray]:
         """Each query's lists [n, probes], likeliest first, and the scores of their centres.

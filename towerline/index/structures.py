@@ -8,46 +8,39 @@ covariance: there the distance between two items is the typical difference of th
 import math
 from collections.abc import Iterator
 
-import faiss
 import numpy as np
 
 from towerline.index.approximate import InvertedLists
+from towerline.index.clustering import clustered, sampled
 from towerline.index.codes import filled_index
 from towerline.index.grid import snap
-from towerline.index.routing import STEP, Router
 
 FEWEST_ITEMS = 1_000
 """Fewer items than this cannot train the structures."""
 
-_POINTS_PER_LIST = 40
 _SAMPLE = 50_000
 _KEPT_VARIANCE = 0.9995
 _CODES_PER_COORDINATE = (0.5, 0.75, 1)
-# On the index benchmark's two cases, anything from 0.3 to 0.6 scans about as few items.
-_BONUS_PER_RADIUS = 0.5
 
 
 def structures(
-    vectors: np.ndarray, queries: np.ndarray, k: int, rng: np.random.Generator
+    vectors: np.ndarray,
+    queries: np.ndarray,
+    examples: np.ndarray,
+    wanted: np.ndarray,
+    rng: np.random.Generator,
 ) -> Iterator[tuple[str, InvertedLists]]:
-    """Filled indexes with their names, from the coarsest codes to the finest; yet to be tuned."""
-    items, projection = _score_space(vectors, _sample(queries, _SAMPLE, rng), rng)
-    count, width = items.shape
-    lists = min(2 ** round(math.log2(2 * math.sqrt(count))), count // _POINTS_PER_LIST)
-    training = _sample(items, lists * _POINTS_PER_LIST, rng)
-    clusters = faiss.Kmeans(width, lists, niter=10, seed=int(rng.integers(2**31)))
-    clusters.train(training)
-    centres = snap(np.asarray(clusters.centroids), STEP)
-    squares, homes = clusters.assign(items)
-    sizes = np.maximum(np.bincount(homes, minlength=lists), 1)
-    radii = np.sqrt(np.bincount(homes, np.maximum(squares, 0), lists) / sizes)
-    bonus = np.minimum(_BONUS_PER_RADIUS * radii, 0.99 - np.linalg.norm(centres, axis=1))
-    router = Router(projection, centres, snap(bonus, STEP))
+    """Filled indexes with their names, from the coarsest codes to the finest; yet to be tuned.
 
+    `examples` are some of the `queries`, and `wanted[examples, k]` are their best items.
+    """
+    items, projection = _score_space(vectors, sampled(queries, _SAMPLE, rng), rng)
+    router, homes = clustered(items, projection, examples, wanted, rng)
+    width, k = items.shape[1], wanted.shape[1]
     # One more code is score-aware, and FAISS scans codes two at a time.
     for codes in sorted({(math.ceil(width * n) + 2) // 2 * 2 for n in _CODES_PER_COORDINATE}):
-        index, columns = filled_index(items, centres, homes, codes, rng)
-        name = f"IVF{lists},PQ{codes}x4fsr"
+        index, columns = filled_index(items, router.centres, homes, codes, rng)
+        name = f"IVF{index.nlist},PQ{codes}x4fsr"
         yield name, InvertedLists(index, router, columns, k, probes=1, candidates=k)
 
 
@@ -59,7 +52,7 @@ def _score_space(
     energy, directions = np.linalg.eigh(queries.T @ queries / len(queries))
     # The floor leaves room for queries unlike these, such as those with context.
     spread = np.sqrt(np.maximum(energy, 0) + 0.01 * energy[:-1].mean() + 1e-12)
-    sample = _sample(vectors, _SAMPLE, rng)
+    sample = sampled(vectors, _SAMPLE, rng)
     variance, axes = np.linalg.eigh(np.cov(sample @ (directions * spread), rowvar=False))
     kept = np.maximum(variance[::-1], 0).cumsum()
     axes = axes[:, ::-1][:, : np.searchsorted(kept, _KEPT_VARIANCE * kept[-1]) + 1]
@@ -72,7 +65,3 @@ def _score_space(
     projection = directions / spread @ axes
     projection = snap(projection / np.abs(projection).max(), 2.0**-24)
     return items, projection.astype(np.float64)
-
-
-def _sample(rows: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
-    return rows[np.sort(rng.choice(len(rows), min(most, len(rows)), replace=False))]

@@ -16,20 +16,15 @@ from towerline.index.approximate import InvertedLists
 from towerline.index.index import EXACT, Index, IndexReport, Measurement
 from towerline.index.item_sets import ItemSets
 from towerline.index.keys import NOTHING, items_of
+from towerline.index.routing import project
 from towerline.index.structures import FEWEST_ITEMS, structures
+from towerline.index.work import CANDIDATE, MULTIPLY_ADD, scan_work
 
 logger = logging.getLogger(__name__)
 
 _SAMPLE = 1_000
 # The second range is slow to measure. It is for crowds of items that codes cannot tell apart.
 _CANDIDATES_PER_RESULT = 1.25 * 1.07 ** np.arange(34), np.array([16, 24, 32, 48, 64])
-
-# Rough nanoseconds on one core. Only their ratios matter.
-_MULTIPLY_ADD = 0.035
-_SCANNED_BYTE = 0.06
-_PROBE = 150
-_CODE_TABLE = 80
-_CANDIDATE = 100
 
 
 def tuned_index(
@@ -50,12 +45,12 @@ def tuned_index(
     tuning, held_out = sample[: len(sample) // 2], sample[len(sample) // 2 :]
     exact, k = Index(vectors), min(settings.k, len(vectors))
     test = _RecallTest(exact, queries[held_out], excluded.take(held_out), k, allowed)
-    options = [(vectors.size * _MULTIPLY_ADD, exact, test.exact_result)]
+    options = [(vectors.size * MULTIPLY_ADD, exact, test.exact_result)]
 
     large = len(vectors) >= max(settings.exact_below, FEWEST_ITEMS)
     if large and settings.recall < 1 and len(tuning):
         wanted = items_of(exact.search(queries[tuning], k))
-        for name, lists in structures(vectors, queries, k, rng):
+        for name, lists in structures(vectors, queries, queries[tuning], wanted, rng):
             for work, tuned in _settings_to_try(lists, queries[tuning], wanted, settings.recall):
                 index = replace(exact, lists=tuned)
                 result = test.measure(name, index)
@@ -129,15 +124,13 @@ class _GridSearch:
         self.recalls: dict[int, np.ndarray] = {}
         index, router = lists.index, lists.router
         sizes = np.array([index.get_list_size(number) for number in range(index.nlist)])
-        probed, _ = router.route(router.project(queries), index.nlist // 2)
-        per_probe = _PROBE + sizes[probed].mean(axis=0) * index.code_size * _SCANNED_BYTE
-        per_query = router.centres.size * _MULTIPLY_ADD + index.M * _CODE_TABLE
-        self.scan_work = per_query + per_probe.cumsum()
+        probed, _ = router.route(project(queries, router.projection), index.nlist // 2)
+        self.scan_work = scan_work(router.centres, sizes[probed], index.M)
 
     def cheapest(self, target: float) -> tuple[float, InvertedLists] | None:
         best, least, probes = None, math.inf, 1
         while probes <= len(self.scan_work):
-            work = self.scan_work[probes - 1] + self.depths * _CANDIDATE
+            work = self.scan_work[probes - 1] + self.depths * CANDIDATE
             if work[0] >= least:
                 break
             enough = np.flatnonzero(self._recall(probes) >= target)
