@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -37,19 +38,9 @@ class InvertedLists:
 
     def propose(self, queries: np.ndarray, effort: int = 1) -> np.ndarray:
         """Item codes [n, candidates], likeliest first; -1 where the probed lists ran out."""
-        probes, count = min(self.probes * effort, self.index.nlist), self.candidates * effort
-        settings = faiss.SearchParametersIVF()
-        settings.nprobe = probes
-        projected = project(queries, self.router.projection)
-        routes = self.router.route(projected, probes)
-        laid_out = projected.take(self.columns, axis=1)
-        items = np.empty((len(queries), count), np.int64)
-        estimates = np.empty(items.shape, np.float32)
-        source, *arrays = map(faiss.swig_ptr, (laid_out, *routes, estimates, items))
-        # FAISS's Python wrapper takes the probes from the index, which threads share.
         with _one_thread():
-            self.index.search_preassigned_c(len(queries), source, count, *arrays, False, settings)
-        return items
+            order, items = self._scan(queries, effort)
+        return items[order.argsort()]
 
     def search(
         self,
@@ -61,10 +52,11 @@ class InvertedLists:
         effort: int,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Keys [n, k], and which rows kept k items within reach after all that was dropped."""
-        items = self.propose(queries, effort)
-        keys = keys_of(items, _scores(vectors, queries, items))
+        with _one_thread():
+            order, items = self._scan(queries, effort)
+            keys = keys_of(items, _scores(vectors, queries.take(order, axis=0), items))
         keys.sort(axis=1)
-        keys = keys[:, : self.reach(effort)]
+        keys = keys[order.argsort(), : self.reach(effort)]
         if allowed is not None:
             keys[~allowed[keys.astype(np.int32)]] = NOTHING
         if len(excluded.items):
@@ -73,6 +65,23 @@ class InvertedLists:
             keys.sort(axis=1)
         best = widened(keys, k)
         return best, best[:, -1] != NOTHING
+
+    def _scan(self, queries: np.ndarray, effort: int) -> tuple[np.ndarray, np.ndarray]:
+        """An order of the queries, and their candidates in that order.
+
+        Queries with the same first list follow each other, and find its items in the cache.
+        """
+        probes, count = min(self.probes * effort, len(self.router.centres)), self.candidates * effort
+        projected = project(queries, self.router.projection)
+        lists, scores = self.router.route(projected, probes)
+        order = lists[:, 0].argsort()
+        given = [a.take(order, axis=0) for a in (projected.take(self.columns, 1), lists, scores)]
+        items = np.empty((len(queries), count), np.int64)
+        estimates = np.empty(items.shape, np.float32)
+        source, *arrays = map(faiss.swig_ptr, (*given, estimates, items))
+        # FAISS's Python wrapper takes the probes from the index, which threads share.
+        self.index.search_preassigned_c(len(items), source, count, *arrays, False, _probing(probes))
+        return order, items
 
     def save(self, folder: Path) -> None:
         faiss.write_index(self.index, str(folder / _LISTS))
@@ -93,13 +102,19 @@ class InvertedLists:
         return cls(index, router, columns, k, probes, candidates)
 
 
+@cache
+def _probing(probes: int) -> faiss.SearchParametersIVF:
+    settings = faiss.SearchParametersIVF()
+    settings.nprobe = probes
+    return settings
+
+
 def _scores(vectors: np.ndarray, queries: np.ndarray, items: np.ndarray) -> np.ndarray:
     scores = np.empty(items.shape, np.float32)
     arrays = scores, queries, vectors, items
-    with _one_thread():
-        faiss.fvec_inner_products_by_idx(  # type: ignore[attr-defined]
-            *map(faiss.swig_ptr, arrays), vectors.shape[1], *items.shape
-        )
+    faiss.fvec_inner_products_by_idx(  # type: ignore[attr-defined]
+        *map(faiss.swig_ptr, arrays), vectors.shape[1], *items.shape
+    )
     scores[items < 0] = -np.inf
     return scores
 

@@ -1,5 +1,6 @@
 """The item vectors, searched exactly or through FAISS's inverted lists."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,12 +12,13 @@ from towerline.index.exact import search_exactly
 from towerline.index.item_sets import ItemSets
 from towerline.index.keys import followed, items_of
 from towerline.index.stored_vectors import read_vectors, write_vectors
-from towerline.threads import in_chunks
+from towerline.threads import chunks, core_count, map_in_threads
 
 EXACT = "Flat"
 # Multiples of the tuned probes and candidates, tried in turn while exclusions leave a list short.
 _EFFORTS = (1, 2, 4, 16)
 _FIRST_PAGE = 10
+_CANDIDATES_PER_CHUNK = 1 << 18
 
 
 class Measurement(BaseModel, frozen=True):
@@ -77,7 +79,15 @@ class Index:
             of_chunk = excluded if len(rows) == len(queries) else excluded.take(rows)
             return self._deepening(queries[rows], of_chunk, k, allowed, efforts)
 
-        return in_chunks(search_chunk, len(queries))
+        parts = chunks(len(queries))
+        if len(parts) == 1:
+            return search_chunk(parts[0])
+        if self.lists and efforts:
+            # Inverted lists take so little time a query that fewer, larger chunks pay.
+            threads, candidates = core_count() or 1, self.lists.candidates * efforts[0]
+            turns = math.ceil(len(queries) * candidates / (threads * _CANDIDATES_PER_CHUNK))
+            parts = np.array_split(np.arange(len(queries)), min(turns * threads, len(parts)))
+        return np.concatenate(map_in_threads(search_chunk, parts))
 
     def _deepening(
         self,
