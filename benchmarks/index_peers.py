@@ -22,6 +22,7 @@ import numpy as np
 K = 100
 Search = Callable[[np.ndarray], np.ndarray]
 _TUNING_SECONDS, _SECONDS = 0.2, 0.5
+_GRAPH_SAMPLE = 50_000
 
 
 class Case:
@@ -39,6 +40,11 @@ class Case:
             )
         )
         return float(right / (len(self.queries) * K))
+
+    def sample(self, most: int) -> "Case":
+        items = self.items[:: -(-len(self.items) // most)].copy()
+        last_scores = [np.partition(items @ query, -K)[-K] for query in self.queries]
+        return Case(items, self.queries, np.array(last_scores))
 
     def timing(self, search: Search, seconds: float = _SECONDS) -> dict[str, float]:
         """Of as many whole batches as fill `seconds`."""
@@ -76,7 +82,9 @@ def least_effort(enough: Callable[[int], bool], first: int, last: int) -> int | 
     return high
 
 
-def best_build(build: Callable[..., Tuned], choices: dict[str, list[Any]]) -> Tuned:
+def best_build(
+    build: Callable[..., Tuned], choices: dict[str, list[Any]]
+) -> tuple[Tuned, dict[str, Any]]:
     """Starts from each choice's first value. Tries its other values for as long as they gain."""
     settings = {name: values[0] for name, values in choices.items()}
     best = build(**settings)
@@ -86,7 +94,7 @@ def best_build(build: Callable[..., Tuned], choices: dict[str, list[Any]]) -> Tu
             if tried.merit <= best.merit:
                 break
             best, settings = tried, settings | {name: value}
-    return best
+    return best, settings
 
 
 def _rescaled(case: Case, trend_divisor: float) -> tuple[np.ndarray, np.ndarray]:
@@ -97,11 +105,12 @@ def _rescaled(case: Case, trend_divisor: float) -> tuple[np.ndarray, np.ndarray]
 
 
 def hnsw(case: Case, target: float, threads: int) -> Tuned:
+    """Graphs are slow to build, so their kind is chosen on a sample of a large catalogue."""
     import faiss
 
     faiss.omp_set_num_threads(threads)
 
-    def build(trend_divisor: float, as_distances: bool) -> Tuned:
+    def build(case: Case, trend_divisor: float, as_distances: bool) -> Tuned:
         started = time.perf_counter()
         items, scale = _rescaled(case, trend_divisor)
         if as_distances:
@@ -118,7 +127,7 @@ def hnsw(case: Case, target: float, threads: int) -> Tuned:
             padded = np.pad(queries * scale, [(0, 0), (0, int(as_distances))])
             return index.search(padded, K, params=settings)[1]
 
-        most = 8 * K
+        most = 16 * K
         width = least_effort(lambda n: case.recall(partial(search, n)) >= target, K // 4, most)
         figures = {
             "settings": f"trend / {trend_divisor}, {'L2' if as_distances else 'inner product'}, "
@@ -128,14 +137,19 @@ def hnsw(case: Case, target: float, threads: int) -> Tuned:
         }
         return rated(case, target, partial(search, width or most), **figures)
 
-    return best_build(build, {"trend_divisor": [8], "as_distances": [False, True]})
+    choices: dict[str, list[Any]] = {"as_distances": [False, True], "trend_divisor": [8, 3, 1]}
+    _, settings = best_build(partial(build, case.sample(_GRAPH_SAMPLE)), choices)
+    return build(case, **settings)
 
 
 def scann(case: Case, target: float, threads: int) -> Tuned:
-    """A tree, score-aware codes, and exact reordering."""
+    """A tree, score-aware codes, and reordering."""
     from scann import scann_ops_pybind
+    from scann.scann_ops.py.scann_builder import ReorderType
 
-    def build(trend_divisor: float, leaves: int, dimensions: int, soar: bool, avq: bool) -> Tuned:
+    def build(
+        trend_divisor: float, leaves: int, dimensions: int, soar: bool, avq: bool, reorder: str
+    ) -> Tuned:
         started = time.perf_counter()
         items, scale = _rescaled(case, trend_divisor)
         builder = scann_ops_pybind.builder(items, K, "dot_product")
@@ -149,7 +163,7 @@ def scann(case: Case, target: float, threads: int) -> Tuned:
             overretrieve_factor=1.5 if soar else None,
             avq=2.5 if avq else None,
         )
-        index = builder.score_ah(dimensions, 0.2).reorder(K).build()
+        index = builder.score_ah(dimensions, 0.2).reorder(K, ReorderType[reorder.upper()]).build()
         seconds = time.perf_counter() - started
         index.set_num_threads(threads)
         with tempfile.TemporaryDirectory() as folder:
@@ -166,8 +180,8 @@ def scann(case: Case, target: float, threads: int) -> Tuned:
         def at(probes: int, candidates: int, batch: int = 256) -> Tuned:
             settings = (
                 f"trend / {trend_divisor}, {leaves} leaves{', SOAR' * soar}{', AVQ' * avq}, "
-                f"{dimensions} dimensions a code, probes {probes}, candidates {candidates}, "
-                f"batches of {batch}"
+                f"dimensions a code {dimensions}, probes {probes}, candidates {candidates}, "
+                f"{reorder} reordering, batches of {batch}"
             )
             figures = {"settings": settings, "build s": seconds, "size MB": size}
             return rated(case, target, partial(search, probes, candidates, batch), **figures)
@@ -188,11 +202,12 @@ def scann(case: Case, target: float, threads: int) -> Tuned:
     choices: dict[str, list[Any]] = {
         "trend_divisor": [1, 3, 8],
         "leaves": [root, 2 * root, 4 * root],
+        "avq": [False, True],
         "dimensions": [2, 1],
         "soar": [False, True],
-        "avq": [False, True],
+        "reorder": ["float32", "bfloat16", "int8"],
     }
-    return best_build(build, choices)
+    return best_build(build, choices)[0]
 
 
 def main(name: str, folder: str, target: str, threads: str) -> None:

@@ -39,8 +39,7 @@ class InvertedLists:
     def propose(self, queries: np.ndarray, effort: int = 1) -> np.ndarray:
         """Item codes [n, candidates], likeliest first; -1 where the probed lists ran out."""
         with _one_thread():
-            order, items = self._scan(queries, effort)
-        return items[order.argsort()]
+            return self._scan(self._routed(queries, effort), effort)
 
     def search(
         self,
@@ -52,11 +51,7 @@ class InvertedLists:
         effort: int,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Keys [n, k], and which rows kept k items within reach after all that was dropped."""
-        with _one_thread():
-            order, items = self._scan(queries, effort)
-            keys = keys_of(items, _scores(vectors, queries.take(order, axis=0), items))
-        keys.sort(axis=1)
-        keys = keys[order.argsort(), : self.reach(effort)]
+        keys = self._rescored(vectors, queries, effort)
         if allowed is not None:
             keys[~allowed[keys.astype(np.int32)]] = NOTHING
         if len(excluded.items):
@@ -66,28 +61,43 @@ class InvertedLists:
         best = widened(keys, k)
         return best, best[:, -1] != NOTHING
 
-    def _scan(self, queries: np.ndarray, effort: int) -> tuple[np.ndarray, np.ndarray]:
-        """An order of the queries, and their candidates in that order.
+    def _rescored(self, vectors: np.ndarray, queries: np.ndarray, effort: int) -> np.ndarray:
+        """The candidates' keys by exact score, sorted, as far as they are within reach."""
+        routed, order = self._routed(queries, effort), None
+        if len(queries) > 1:
+            # Queries with the same first list follow each other, and find its items in the cache.
+            order = routed[1][:, 0].argsort()
+            queries, *routed = (rows.take(order, axis=0) for rows in (queries, *routed))
+        with _one_thread():
+            items = self._scan(routed, effort)
+            keys = keys_of(items, _scores(vectors, queries, items))
+        keys.sort(axis=1)
+        return keys[slice(None) if order is None else order.argsort(), : self.reach(effort)]
 
-        Queries with the same first list follow each other, and find its items in the cache.
-        """
-        probes, count = min(self.probes * effort, len(self.router.centres)), self.candidates * effort
+    def _routed(self, queries: np.ndarray, effort: int) -> list[np.ndarray]:
+        """The queries as FAISS takes them, their lists, and the scores of those lists' centres."""
         projected = project(queries, self.router.projection)
-        lists, scores = self.router.route(projected, probes)
-        order = lists[:, 0].argsort()
-        given = [a.take(order, axis=0) for a in (projected.take(self.columns, 1), lists, scores)]
-        items = np.empty((len(queries), count), np.int64)
+        probes = min(self.probes * effort, len(self.router.centres))
+        return [projected.take(self.columns, axis=1), *self.router.route(projected, probes)]
+
+    def _scan(self, routed: list[np.ndarray], effort: int) -> np.ndarray:
+        (count, probes), candidates = routed[1].shape, self.candidates * effort
+        items = np.empty((count, candidates), np.int64)
         estimates = np.empty(items.shape, np.float32)
-        source, *arrays = map(faiss.swig_ptr, (*given, estimates, items))
+        queries, *arrays = map(faiss.swig_ptr, (*routed, estimates, items))
         # FAISS's Python wrapper takes the probes from the index, which threads share.
-        self.index.search_preassigned_c(len(items), source, count, *arrays, False, _probing(probes))
-        return order, items
+        self.index.search_preassigned_c(
+            count, queries, candidates, *arrays, False, _probing(probes)
+        )
+        return items
 
     def save(self, folder: Path) -> None:
         faiss.write_index(self.index, str(folder / _LISTS))
         router = self.router
         np.save(folder / _PROJECTION, router.projection)
-        np.savez(folder / _ROUTING, centres=router.centres, bonus=router.bonus, columns=self.columns)
+        np.savez(
+            folder / _ROUTING, centres=router.centres, bonus=router.bonus, columns=self.columns
+        )
 
     @classmethod
     def load(cls, folder: Path, k: int, probes: int, candidates: int) -> Self:

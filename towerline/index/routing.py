@@ -9,8 +9,6 @@ from functools import cached_property
 
 import numpy as np
 
-from towerline.index.grid import snap
-
 STEP = 2.0**-12
 """Projected queries, centres and bonuses lie on a grid too, so that the same lists are probed."""
 
@@ -21,9 +19,9 @@ _SCORES_PER_BLOCK = 1 << 17  # They stay in the cache between passes.
 def project(queries: np.ndarray, projection: np.ndarray) -> np.ndarray:
     """float32[n, p + 1]: vectors of length one, each followed by a 1."""
     exact = queries.astype(np.float64) @ projection
-    exact /= np.sqrt(np.square(exact).sum(axis=1, keepdims=True) + 1e-300)
-    projected = np.ones((len(queries), exact.shape[1] + 1), np.float32)
-    projected[:, :-1] = snap(exact, STEP)
+    steps = np.sqrt(np.vecdot(exact, exact) + 1e-300)[:, None] * STEP
+    projected = np.empty((len(queries), exact.shape[1] + 1), np.float32)
+    projected[:, :-1], projected[:, -1] = np.rint(exact / steps) * STEP, 1
     return projected
 
 

@@ -141,7 +141,9 @@ class _GridSearch:
             # Where four times the probes found nothing more, the codes are what limits recall.
             if any(4 * few <= probes and 0 < reached <= r[-1] for few, r in self.recalls.items()):
                 break
-            probes = math.ceil(probes * (2 if reached < 0.75 else 1.2 if reached < target - 0.02 else 1.1))
+            probes = math.ceil(
+                probes * (2 if reached < 0.75 else 1.2 if reached < target - 0.02 else 1.1)
+            )
         return (least, best) if best else None
 
     def _recall(self, probes: int) -> np.ndarray:
