@@ -13,6 +13,7 @@ from towerline.config.inputs import InputSettings, relative_to
 from towerline.config.lists import Lists, check_lists, rules_of, usable_type
 from towerline.config.model import FeatureSettings, ModelSettings, TrainingSettings
 from towerline.config.platform import PlatformSettings
+from towerline.config.retention import RetentionSettings
 from towerline.config.retraining import RetrainingSettings
 from towerline.config.retrieval import BulkSettings, IndexSettings, RankingSettings
 from towerline.errors import TowerlineError
@@ -38,6 +39,7 @@ class Settings(StrictModel):
     evaluation: EvaluationSettings = EvaluationSettings()
     gate: GateSettings = GateSettings()
     retraining: RetrainingSettings = RetrainingSettings()
+    retention: RetentionSettings = RetentionSettings()
     lists: Lists = Field(default_factory=dict)
     """The rules of each named list. Those of `default` hold for every list."""
     bulk: BulkSettings = BulkSettings()

@@ -16,7 +16,7 @@ from towerline.index.grid import snap
 from towerline.index.routing import STEP, Router, project
 from towerline.index.work import scan_work
 
-_POINTS_PER_LIST = 40
+_POINTS_PER_LIST, _POINTS_TO_REFINE = 40, 128
 _SHRINKAGES = (0, 0.7)
 _QUERIES, _SAMPLE, _ITEMS_PER_BLOCK = 300, 30_000, 1 << 16
 _SHARE_REACHED = 0.98
@@ -53,7 +53,7 @@ def clustered(
     few, many = (min(lists, len(items) // _POINTS_PER_LIST) for lists in (few, 2 * few))
     best = min((trial(few, shrinkage) for shrinkage in _SHRINKAGES), key=lambda one: one[0])
     *_, clusters = min(best, trial(many, best[1]), key=lambda one: one[0])
-    return clusters.filled(items, projection)
+    return clusters.refined(items, rng).filled(items, projection)
 
 
 def sampled(rows: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
@@ -74,6 +74,13 @@ class _Clusters:
         kmeans = faiss.Kmeans(items.shape[1], lists, niter=10, seed=int(rng.integers(2**31)))
         kmeans.train(sampled(items, lists * _POINTS_PER_LIST, rng) @ squeeze)
         return _Clusters(kmeans, squeeze)
+
+    def refined(self, items: np.ndarray, rng: np.random.Generator) -> _Clusters:
+        """A few more rounds on a larger sample, which only the chosen clustering is worth."""
+        kmeans = faiss.Kmeans(items.shape[1], self.kmeans.k, niter=5)
+        points = sampled(items, kmeans.k * _POINTS_TO_REFINE, rng) @ self.squeeze
+        kmeans.train(points, init_centroids=self.kmeans.centroids)
+        return _Clusters(kmeans, self.squeeze)
 
     def filled(self, items: np.ndarray, projection: np.ndarray) -> tuple[Router, np.ndarray]:
         centres = snap(self.kmeans.centroids @ np.linalg.inv(self.squeeze), STEP)

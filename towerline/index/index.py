@@ -107,15 +107,17 @@ class Index:
             best[short] = followed(best[short], rest)
         return best
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, with_vectors: bool = True) -> None:
         folder.mkdir()
-        write_vectors(self.vectors, folder)
+        if with_vectors:
+            write_vectors(self.vectors, folder)
         if self.lists:
             self.lists.save(folder)
 
     @classmethod
-    def load(cls, folder: Path, report: IndexReport) -> Index:
-        vectors = read_vectors(folder)
+    def load(cls, folder: Path, report: IndexReport, vectors: np.ndarray | None = None) -> Index:
+        """`vectors` are needed where they were not saved."""
+        vectors = read_vectors(folder) if vectors is None else vectors
         if report.structure == EXACT:
             return cls(vectors)
         return cls(vectors, InvertedLists.load(folder, report.k, **report.parameters))

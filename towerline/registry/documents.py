@@ -68,14 +68,27 @@ class StoredFile(BaseModel):
 class Version(Document):
     """A version's manifest. It is written last, so a version that has one is complete."""
 
-    format: int = 2
+    format: int = 3
     id: str
     created: datetime
     lineage: Lineage
     files: dict[str, StoredFile]
+    revision: int = 0
+    """How often the files were rewritten to erase users."""
+    folder: str = ""
+    """The subfolder that holds the files, once they were rewritten."""
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files.values())
 
 
 class LivePointer(Document):
+    format: int = 2
     version: str
     previous: list[str] = []
     """The versions that were live before, the latest last."""
+    pruning: list[str] = []
+    """The versions that are being deleted, and so may not go live."""
+    serial: int = 0
+    """Counts the changes. Tags follow content, so a change and its reversal would go unseen."""

@@ -7,13 +7,16 @@ from tempfile import TemporaryDirectory
 from towerline import data as datasets
 from towerline.config import Settings
 from towerline.data import EventLog, Profile, Split
+from towerline.data.sources import Input
 from towerline.errors import TowerlineError
 from towerline.features import check_towers_have_input
 from towerline.registry import Lineage, Version
 from towerline.registry.documents import CorruptionError
+from towerline.registry.retention import history
+from towerline.steps.claims import claim_forgotten_users, claim_live_version
 from towerline.steps.context import StepContext, step
 from towerline.steps.freshness import check_freshness, find_identical_version
-from towerline.steps.garbage_collection import collect_garbage
+from towerline.steps.garbage_collection import apply_retention, collect_garbage
 from towerline.steps.identity import run_id_for
 from towerline.steps.inputs import EXAMPLE, open_inputs, parse_json, source_name
 from towerline.steps.plan import RunPlan, code_version, schema_of, version_record, write_text
@@ -29,9 +32,9 @@ def ingest(
     data: Path,
     profile: Path,
     schema: str = "",
-    events: str = "",
-    users: str = "",
-    items: str = "",
+    events: str | Input = "",
+    users: str | Input = "",
+    items: str | Input = "",
     settings: str = "{}",
     run_id: str = "",
     platform_run: str = "",
@@ -46,10 +49,11 @@ def ingest(
         run.update(source=source_name(events))
         chosen = Settings.checked(parse_json(settings, "settings"), "settings")
         check_root(run.registry.storage)
+        forgotten = claim_forgotten_users(run)
         live = _live_version(run)
         sources = open_inputs(schema, events, users, items, Path(scratch))
         check_towers_have_input(sources[0], chosen)
-        log = datasets.ingest(*sources, settings=chosen, into=data)
+        log = datasets.ingest(*sources, settings=chosen, into=data, forgotten=forgotten)
         planned = _plan(run, chosen, log, live)
         planned.save(plan)
         run.update(
@@ -59,11 +63,12 @@ def ingest(
             drift=_drift(run, log, live),
         )
         write_text(profile, run.record.model_dump_json(indent=2, include={"profile", "drift"}))
-        run.summary = _summary(log, events)
+        run.summary = _summary(log, run.record.source)
         collect_garbage(run.registry, run.record.id, planned.training_key)
+        apply_retention(run.registry, chosen)
         same = None
         if live and chosen.retraining.skip_unchanged:
-            versions, today = run.registry.versions(), planned.lineage
+            versions, today = history(run.registry), planned.lineage
             check_freshness(run.registry, versions, today, chosen.retraining.overdue_days)
             same = find_identical_version(run.registry, versions, today, live)
         if same:
@@ -74,7 +79,7 @@ def ingest(
 def _live_version(run: StepContext) -> Version | None:
     """The version to compare with. The example's model neither replaces nor gates a real one."""
     try:
-        if (live := run.registry.live()) is None:
+        if (live := claim_live_version(run)) is None:
             return None
         run.registry.fetch(live.id)
     except CorruptionError as error:
@@ -133,11 +138,11 @@ def _drift(run: StepContext, log: EventLog, live: Version | None) -> list:
     return [change.model_dump(mode="json") for change in datasets.drift(log.profile, earlier)]
 
 
-def _summary(log: EventLog, events: str) -> str:
+def _summary(log: EventLog, source: str) -> str:
     profile = log.profile
     seen = "allowed" if log.seen == "allow" else "excluded"
     counts = f"{profile.events:,} events, {profile.users:,} users, {profile.items:,} items"
-    origin = [] if events else [EXAMPLE]
+    origin = [EXAMPLE] if source == EXAMPLE else []
     dropped = [f"{rows:,} rows dropped ({why})" for why, rows in profile.dropped.items() if rows]
     summary = "; ".join([*origin, counts, *dropped, f"seen items {seen}"])
     return ". ".join([summary, *(note.removesuffix(".") for note in profile.notes)])

@@ -3,6 +3,7 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from towerline.erasure.during_runs import upload_lists
 from towerline.registry.item_updates import ItemUpdates
 from towerline.retrieval import Options, Retriever
 from towerline.retrieval.bulk import item_lists, share_of, user_lists
@@ -26,11 +27,11 @@ def score_in_bulk(*, plan: Path, serving: Path, shard: int) -> None:
         options = Options(list=bulk.list, fields=bulk.fields)
         if bulk.question == "recommend":
             users = share_of(model.user_ids, shard, bulk.shards)
-            blocks = user_lists(model, users, bulk.k, options)
+            blocks = user_lists(model.answerer, users, bulk.k, options)
         else:
             items = share_of(model.item_ids[model.in_catalogue], shard, bulk.shards)
-            blocks = item_lists(model, bulk.question, items, bulk.k, options)
+            blocks = item_lists(model.answerer, bulk.question, items, bulk.k, options)
         rows = write_blocks(blocks, file)
         key = f"lists/{planned.run_id}/{file.name}"
-        run.registry.storage.upload(file, key)
+        upload_lists(run.registry.storage, file, key)
         run.summary = f"{rows:,} rows in {run.registry.storage.uri(key)}"

@@ -9,10 +9,12 @@ from pathlib import Path
 import pandas as pd
 
 from towerline.config import Settings
+from towerline.config.data import DataSettings
 from towerline.config.lists import rules_of
 from towerline.data.columns import column_types, typed_table
 from towerline.data.etl.database import open_database
 from towerline.data.etl.entity_tables import read_entity_table
+from towerline.data.etl.forgetting import Forgotten, drop_forgotten, redacting_errors
 from towerline.data.etl.loading import format_counts
 from towerline.data.etl.pushdown import loaded_inputs
 from towerline.data.etl.splitting import method_for
@@ -22,7 +24,7 @@ from towerline.data.sources import Input, Source
 from towerline.schema import ITEM, FileLayout, Schema
 
 logger = logging.getLogger(__name__)
-_DEFAULTS = Settings()
+_DEFAULTS, _STRICT = Settings(), DataSettings(max_unusable_share=0)
 
 
 def ingest(
@@ -33,13 +35,15 @@ def ingest(
     *,
     settings: Settings = _DEFAULTS,
     into: Path | str | None = None,
+    forgotten: Forgotten | None = None,
 ) -> EventLog:
     """Read, validate, split and sort a log.
 
     Each input is a file, folder, glob or DataFrame, or a warehouse's table: its URI, or a mapping
     such as `{"uri": ..., "query": ...}`.
 
-    Without `into`, the log is kept in a temporary folder for as long as it is in use.
+    Without `into`, the log is kept in a temporary folder for as long as it is in use. The rows
+    of `forgotten` users are dropped.
     """
     # Wrong settings are refused before anything is read.
     method_for(schema.clock, settings.split)
@@ -50,7 +54,12 @@ def ingest(
         None if users is None else Source(users, "users", schema.files.users, schema.user),
         None if items is None else _item_source(schema, items),
     )
-    with loaded_inputs(schema, settings.data, *sources) as (db, inputs):
+    with (
+        redacting_errors(forgotten),
+        loaded_inputs(schema, settings.data, *sources) as (db, inputs),
+    ):
+        if forgotten:
+            drop_forgotten(db, schema, inputs, forgotten)
         write_log(db, Path(folder), schema, inputs, settings)
     log = EventLog(folder)
     _report(log, settings)
@@ -72,10 +81,10 @@ def read_items(schema: Schema, items: Input) -> pd.DataFrame:
 
 
 def read_ids(table: Input, id_name: str) -> list[str]:
-    """The distinct values of a table's id column."""
+    """The distinct values of a table's id column. An id that was rounded is refused."""
     source = Source(table, "items", FileLayout(), {id_name: "id"})
     with open_database(_DEFAULTS.data.memory_mb) as db:
-        return read_entity_table(db, source, id_name, {}, [])[id_name].to_pylist()
+        return read_entity_table(db, source, id_name, {}, [], _STRICT)[id_name].to_pylist()
 
 
 def _item_source(schema: Schema, items: Input) -> Source:
