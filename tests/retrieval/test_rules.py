@@ -64,7 +64,7 @@ def approximate(retriever):
     users = retriever.user_vectors
     wanted = served.index.search(users, 20).astype(np.int32)
     _, lists = next(structures(served.index.vectors, users, users, wanted, rng))
-    router = replace(lists.router, projection=lists.router.projection[:, ::-1])
+    router = replace(lists.router, projection=-lists.router.projection)
     lists = replace(lists, router=router, probes=2, candidates=25)
     index = replace(served.index, lists=lists)
     return Retriever(replace(served, index=index, stored_heads=None))

@@ -20,6 +20,7 @@ FEWEST_ITEMS = 1_000
 
 _SAMPLE = 50_000
 _KEPT_VARIANCE = 0.9995
+_FEWEST_AXES = 4  # Where the trend has all the variance, tastes still break its ties.
 _CODES_PER_COORDINATE = (0.5, 0.75, 1)
 
 
@@ -55,7 +56,8 @@ def _score_space(
     sample = sampled(vectors, _SAMPLE, rng)
     variance, axes = np.linalg.eigh(np.cov(sample @ (directions * spread), rowvar=False))
     kept = np.maximum(variance[::-1], 0).cumsum()
-    axes = axes[:, ::-1][:, : np.searchsorted(kept, _KEPT_VARIANCE * kept[-1]) + 1]
+    needed = int(np.searchsorted(kept, _KEPT_VARIANCE * kept[-1])) + 1
+    axes = axes[:, ::-1][:, : max(needed, _FEWEST_AXES)]
 
     # Shifting every item alike changes no order.
     forward = (directions * spread @ axes).astype(np.float32)
