@@ -1,4 +1,4 @@
-"""A model trained on a generated shop of a given size, for the index and HTTP benchmarks."""
+"""A model trained on a generated shop of a given size, for the HTTP benchmarks."""
 
 import argparse
 import json
