@@ -12,23 +12,19 @@ from dataclasses import replace
 import numpy as np
 
 from towerline.config.retrieval import IndexSettings
-from towerline.index.approximate import InvertedLists, project
+from towerline.index.approximate import InvertedLists
 from towerline.index.index import EXACT, Index, IndexReport, Measurement
 from towerline.index.item_sets import ItemSets
 from towerline.index.keys import NOTHING, items_of
+from towerline.index.routing import project
 from towerline.index.structures import FEWEST_ITEMS, structures
+from towerline.index.work import CANDIDATE, MULTIPLY_ADD, scan_work
 
 logger = logging.getLogger(__name__)
 
 _SAMPLE = 1_000
 # The second range is slow to measure. It is for crowds of items that codes cannot tell apart.
-_CANDIDATES_PER_RESULT = (1.25, 1.5, 2, 2.5, 3, 4, 6, 8, 12), (16, 24, 32, 48, 64)
-
-# Rough nanoseconds on one core. Only their ratios matter.
-_MULTIPLY_ADD = 0.035
-_SCANNED_BYTE = 0.06
-_PROBE = 300
-_CANDIDATE = 150
+_CANDIDATES_PER_RESULT = 1.25 * 1.07 ** np.arange(34), np.array([16, 24, 32, 48, 64])
 
 
 def tuned_index(
@@ -49,12 +45,12 @@ def tuned_index(
     tuning, held_out = sample[: len(sample) // 2], sample[len(sample) // 2 :]
     exact, k = Index(vectors), min(settings.k, len(vectors))
     test = _RecallTest(exact, queries[held_out], excluded.take(held_out), k, allowed)
-    options = [(vectors.size * _MULTIPLY_ADD, exact, test.exact_result)]
+    options = [(vectors.size * MULTIPLY_ADD, exact, test.exact_result)]
 
     large = len(vectors) >= max(settings.exact_below, FEWEST_ITEMS)
     if large and settings.recall < 1 and len(tuning):
         wanted = items_of(exact.search(queries[tuning], k))
-        for name, lists in structures(vectors, queries, k, rng):
+        for name, lists in structures(vectors, queries, queries[tuning], wanted, rng):
             for work, tuned in _settings_to_try(lists, queries[tuning], wanted, settings.recall):
                 index = replace(exact, lists=tuned)
                 result = test.measure(name, index)
@@ -111,9 +107,7 @@ def _settings_to_try(
 ) -> Iterator[tuple[float, InvertedLists]]:
     """The cheapest settings that reach `target`, then those that miss ever fewer items."""
     for factors in _CANDIDATES_PER_RESULT:
-        grid = _GridSearch(
-            lists, queries, wanted, np.ceil(np.multiply(factors, lists.k)).astype(int)
-        )
+        grid = _GridSearch(lists, queries, wanted, np.ceil(factors * lists.k).astype(int))
         for share_of_misses in (0.9, 0.75, 0.5, 0.25):
             if cheapest := grid.cheapest(1 - (1 - target) * share_of_misses):
                 yield cheapest
@@ -128,16 +122,15 @@ class _GridSearch:
         self.lists, self.queries, self.depths = lists, queries, depths
         self.wanted = ItemSets.of_lists(wanted)
         self.recalls: dict[int, np.ndarray] = {}
-        index = lists.index
+        index, router = lists.index, lists.router
         sizes = np.array([index.get_list_size(number) for number in range(index.nlist)])
-        _, probed = index.quantizer.search(project(queries, lists.projection), index.nlist // 2)
-        per_probe = _PROBE + sizes[probed].mean(axis=0) * index.code_size * _SCANNED_BYTE
-        self.scan_work = index.nlist * index.d * _MULTIPLY_ADD + per_probe.cumsum()
+        probed, _ = router.route(project(queries, router.projection), index.nlist // 2)
+        self.scan_work = scan_work(router.centres, sizes[probed], index.M)
 
     def cheapest(self, target: float) -> tuple[float, InvertedLists] | None:
         best, least, probes = None, math.inf, 1
         while probes <= len(self.scan_work):
-            work = self.scan_work[probes - 1] + self.depths * _CANDIDATE
+            work = self.scan_work[probes - 1] + self.depths * CANDIDATE
             if work[0] >= least:
                 break
             enough = np.flatnonzero(self._recall(probes) >= target)
@@ -148,7 +141,9 @@ class _GridSearch:
             # Where four times the probes found nothing more, the codes are what limits recall.
             if any(4 * few <= probes and 0 < reached <= r[-1] for few, r in self.recalls.items()):
                 break
-            probes = math.ceil(probes * (2 if reached < 0.75 else 1.2))
+            probes = math.ceil(
+                probes * (2 if reached < 0.75 else 1.2 if reached < target - 0.02 else 1.1)
+            )
         return (least, best) if best else None
 
     def _recall(self, probes: int) -> np.ndarray:
