@@ -72,7 +72,7 @@ def test_commands_use_real_options_and_settings(arguments):
 
 def rehearsals(page):
     """The page's commands for a platform, in the form that contacts nothing, and its settings."""
-    config = next(filter(is_settings, documents(page)), {})
+    config = next((each for each in filter(is_settings, documents(page)) if "platform" in each), {})
     for arguments in commands(page):
         if arguments[0] == "compile":
             yield arguments, config
