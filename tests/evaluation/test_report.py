@@ -86,6 +86,7 @@ def test_the_report_has_every_part(browser, full_report, shop):
             "What the gate checked",
             "NDCG@10 by slice",
             "What context adds",
+            "What goes with a basket",
             "Training",
             "Index",
             "Coverage and popularity bias",

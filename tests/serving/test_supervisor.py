@@ -97,7 +97,9 @@ def test_workers_share_one_download_follow_the_pointer_and_are_replaced(shop, tm
         assert pages > max(resident)
         first, second = (mapped_files(pid, "versions") for pid in workers)
         assert first == second
-        assert {".shifted", ".npy"} <= {Path(name).suffix for name in first}
+        stems = {Path(name).stem for name in first}
+        assert "vectors" in stems
+        assert any(map(str.isdigit, stems)), "the items' vectors are not shared"
 
         shop.publish(root, "v2")
         wait_until(lambda: downloads() == ["v-v2"])

@@ -75,7 +75,7 @@ def test_new_items_are_read_like_the_catalogue():
     columns = schema(item={"item_id": "id", "price": "number", "tags": "categories"})
     items = read_items(columns, pd.DataFrame({"item_id": [2, 10], "Price": ["2,5", "3"]}))
     assert items[[ITEM, "price"]].to_numpy().tolist() == [["10", 3], ["2", 2.5]]
-    assert items.tags.map(len).tolist() == [0, 0]
+    assert "tags" not in items
 
 
 def test_a_later_word_hides_no_number_and_a_category_keeps_it():
