@@ -32,6 +32,15 @@ def bounds(offsets: np.ndarray, rows: ArrayLike) -> tuple[np.ndarray, np.ndarray
     return offsets[np.maximum(rows, 0)], offsets[rows + 1]
 
 
+def rows_or_zeros(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """A copy of these rows. Row -1 is zeros, also in an array that has no rows."""
+    if not len(array):
+        return np.zeros((len(rows), *array.shape[1:]), array.dtype)
+    taken = array.take(rows, axis=0)
+    taken[rows < 0] = 0
+    return taken
+
+
 def changes(values: np.ndarray) -> np.ndarray:
     """Whether each value is the first, or differs from the one before."""
     differs = np.ones(len(values), bool)

@@ -241,6 +241,18 @@ def test_a_repeat_changes_nothing_and_a_second_user_goes_too(copy):
     assert traces(copy, ANN, "u159") == set()
 
 
+def test_a_version_whose_every_user_is_forgotten_still_answers(copy):
+    assert forget(copy, *Retriever.load(copy).user_ids).exit_code == 0
+    for model in models(copy):
+        model.warm_up()
+        assert model.user_ids.empty and model.to_frame().empty
+        item = model.item_ids[0]
+        known, visitor = model.recommend(["u1", Query(history=[item])], 5)
+        assert (known.personal, visitor.personal) == (False, True)
+        lists = known, visitor, model.similar(item, 5), model.together([item], 5)
+        assert [len(each.items) for each in lists] == [5] * 4
+
+
 def test_the_next_run_drops_their_rows_starts_warm_and_passes_the_gate(made, copy, tmp_path):
     crowd = [ANN, *(f"u{number}" for number in range(100, 160))]
     forget(copy, *crowd)

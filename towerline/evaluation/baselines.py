@@ -11,7 +11,6 @@ from towerline.dates import DAY
 from towerline.evaluation.holdout import ROW, Holdout
 from towerline.features import Histories
 from towerline.ranking.item_tables import largest_in_rows
-from towerline.robust import event_limit
 from towerline.threads import map_in_threads
 
 HALF_LIFE_SECONDS = 60 * DAY
@@ -53,15 +52,15 @@ def baseline_lists(
     return lists
 
 
-def count_covisits(past: Histories, n_items: int) -> csr_array:
-    """[items, items]: co-visitation counts, normalised by the first item's popularity.
+def recent_users(past: Histories) -> Histories:
+    """What baselines count: a large log is limited to its most recently active users."""
+    users = past.by_recency(past.ordinary_rows())
+    return past.take(users[: np.searchsorted(past.lengths[users].cumsum(), MAX_EVENTS) + 1])
 
-    A large log is limited to the most recently active users. Each item keeps its top neighbours.
-    """
-    lengths = past.lengths
-    users = np.flatnonzero((lengths > 0) & (lengths <= event_limit(lengths)))
-    users = users[np.argsort(-past.times[past.offsets[users + 1] - 1], kind="stable")]
-    events = past.take(users[: np.searchsorted(lengths[users].cumsum(), MAX_EVENTS) + 1])
+
+def count_covisits(past: Histories, n_items: int) -> csr_array:
+    """[items, items]: each item's top co-visitation counts, normalised by its popularity."""
+    events = recent_users(past)
     rows, items, near = events.rows, events.items, csr_array((n_items, n_items), dtype="f")
     for step in range(1, WINDOW + 1):
         same = rows[step:] == rows[:-step]

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from towerline import ragged
+from towerline.evaluation.baselines import recent_users
 from towerline.evaluation.holdout import Holdout, sample
 from towerline.evaluation.intervals import difference
 from towerline.evaluation.results import HEADLINE_K, BasketFigures
@@ -15,7 +16,7 @@ from towerline.retrieval import Retriever
 from towerline.schema import Clock
 
 _MOST_GIVEN, _LEAST_BASKETS, _MOST_BASKETS = 3, 30, 2_000
-_BASKETS_PER_BLOCK, _MOST_EVENTS = 100, 3_000_000
+_BASKETS_PER_BLOCK = 100
 _METRIC = f"recall@{HEADLINE_K}"
 
 
@@ -37,7 +38,8 @@ def basket_figures(
     codes = np.append(retriever.item_ids.get_indexer(holdout.item_ids), -1)[given]
     ours = retriever.complements(codes, HEADLINE_K).items
     ours = np.append(holdout.item_ids.get_indexer(retriever.item_ids), -1)[ours]
-    theirs = _by_cooccurrence(asked, _baskets(_latest(past), clock, n_items), holdout.in_catalogue)
+    earlier = _baskets(recent_users(past), clock, n_items)
+    theirs = _by_cooccurrence(asked, earlier, holdout.in_catalogue)
     wanted = csr_array(baskets - asked)
     wanted.eliminate_zeros()
     model, baseline = (
@@ -50,13 +52,6 @@ def basket_figures(
         cooccurrence=baseline.mean(),
         gain=difference(model, baseline),
     )
-
-
-def _latest(past: Histories) -> Histories:
-    """A large log is limited to its most recently active users."""
-    users = np.flatnonzero(past.lengths)
-    users = users[np.argsort(-past.times[past.offsets[users + 1] - 1], kind="stable")]
-    return past.take(users[: np.searchsorted(past.lengths[users].cumsum(), _MOST_EVENTS) + 1])
 
 
 def _baskets(events: Histories, clock: Clock, n_items: int) -> csr_array:

@@ -16,7 +16,6 @@ from towerline.evaluation.holdout import RECENT_SECONDS, sample
 from towerline.evaluation.verdict import Check
 from towerline.features import Histories
 from towerline.retrieval import Retriever
-from towerline.robust import event_limit
 from towerline.schema import Schema
 
 END, SPAN, KEPT, UNCHANGED, COLUMNS, CATALOGUE = (
@@ -49,9 +48,7 @@ class _Events:
         return pd.DataFrame({"user": taken.rows, "item": taken.items, "time": taken.times})
 
     def sampled(self) -> tuple[np.ndarray, pd.DataFrame]:
-        lengths = self.histories.lengths
-        ordinary = np.flatnonzero((lengths > 0) & (lengths <= event_limit(lengths)))
-        users = sample(ordinary, _SAMPLED_USERS, seed=0)
+        users = sample(self.histories.ordinary_rows(), _SAMPLED_USERS, seed=0)
         return users, self.of(users, _SAMPLED_EVENTS)
 
     def share_outside_catalogue(self) -> float:

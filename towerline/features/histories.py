@@ -150,6 +150,15 @@ class Histories:
             np.concatenate([self.weights, later.weights])[order],
         )
 
+    def ordinary_rows(self) -> np.ndarray:
+        """Those with events, less outlying users such as bots."""
+        lengths = self.lengths
+        return np.flatnonzero((lengths > 0) & (lengths <= event_limit(lengths)))
+
+    def by_recency(self, rows: np.ndarray) -> np.ndarray:
+        """These rows, which have events, with the most recently active first."""
+        return rows[np.argsort(-self.times[self.offsets[rows + 1] - 1], kind="stable")]
+
     def blocks(self, events: int = 1_000_000) -> Iterator[Self]:
         """Runs of whole rows with about `events` events each, to bound the memory of a pass."""
         cuts = np.searchsorted(self.offsets, np.arange(events, self.offsets[-1], events))

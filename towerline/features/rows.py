@@ -27,8 +27,7 @@ class FeatureRows:
         """The rows with these codes. Code -1 gives a blank row."""
         codes = np.asarray(codes, np.int64)
         if self.vectors.size:
-            vectors = self.vectors.take(codes, axis=0).astype(np.float32, copy=False)
-            vectors[codes < 0] = 0
+            vectors = ragged.rows_or_zeros(self.vectors, codes).astype(np.float32, copy=False)
         else:
             vectors = np.zeros((len(codes), self.vectors.shape[1]), np.float32)
         if len(self.tokens):

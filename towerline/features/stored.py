@@ -4,9 +4,10 @@ import json
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import pandas as pd
+import pyarrow as pa
 
 from towerline.config.model import FeatureSettings
 from towerline.features.rows import FeatureRows
@@ -43,6 +44,14 @@ class StoredFeatures:
             table: TableEncoder(columns, self.settings).restore(self._states[table])
             for table, columns in feature_columns(self.schema).items()
         }
+
+    def encode(self, side: Literal["user", "item"], rows: pa.Table) -> FeatureRows:
+        return self.encoders[side].transform(rows.to_pandas())
+
+    def followed_by(self, side: Literal["user", "item"], added: pa.Table) -> FeatureRows:
+        """The features of the fitted users or items, and then of those added since."""
+        fitted = self.users if side == "user" else self.items
+        return FeatureRows.concat([fitted, self.encode(side, added)]) if len(added) else fitted
 
     def _ids(self, table: str) -> pd.Index:
         return pd.Index(pd.read_parquet(self._folder / table / "ids.parquet")["id"]).rename(None)

@@ -69,8 +69,7 @@ def count_covisits(histories: Histories, n_items: int) -> ItemTable:
 
 def count_neighbours(histories: Histories, n_items: int) -> ItemTable:
     """A two-hop walk over users' whole histories, damped by their lengths and by popularity."""
-    lengths = histories.lengths
-    users = np.flatnonzero((lengths > 0) & (lengths <= event_limit(lengths)))
+    lengths, users = histories.lengths, histories.ordinary_rows()
     last = _longest_within(lambda n: np.square(lengths[users].clip(0, n)).sum(), lengths.sum())
     had = sparse.csr_array(histories.take(users, min(last, LONGEST_HISTORY)).matrix(n_items))
     had.data[:] = 1

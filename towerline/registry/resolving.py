@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from towerline.errors import TowerlineError
-from towerline.registry.checksums import files_of_part, verify
 from towerline.registry.documents import MANIFEST, Version
-from towerline.registry.versions import Registry, _temporary_folder
-from towerline.storage.base import LocalStorage, Storage
-from towerline.storage.locations import is_remote, local_file, open_storage, parallel_map
+from towerline.registry.fetching import fetch_files
+from towerline.registry.versions import Registry
+from towerline.storage.base import Storage
+from towerline.storage.locations import is_remote, open_storage
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -29,15 +29,7 @@ class VersionCopy:
         return self.manifest
 
     def fetch(self, version_id: str, part: str = "", into: Path | None = None) -> Path:
-        files = files_of_part(self.manifest, part)
-        storage = open_storage(self.storage.uri(self.manifest.folder))
-        if isinstance(storage, LocalStorage):
-            folder = storage.folder
-        else:
-            folder = (into or _temporary_folder()) / "copy"
-            parallel_map(lambda name: storage.download(name, local_file(folder, name)), files)
-        verify(folder, files, storage.uri().rstrip("/"))
-        return folder / part
+        return fetch_files(self.storage, "", self.manifest, part, into)
 
 
 def locate_model(location: str | Path) -> tuple[Registry, str | None]:

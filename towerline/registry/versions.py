@@ -1,21 +1,18 @@
 """Immutable model versions under a root, and the pointer that names the live one."""
 
-import atexit
 import logging
 import secrets
-import shutil
-import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from towerline.errors import TowerlineError
-from towerline.registry.checksums import checksum, files_of_part, files_under, verify
+from towerline.registry.checksums import checksum, files_under
 from towerline.registry.documents import MANIFEST, CorruptionError, Lineage, LivePointer, Version
+from towerline.registry.fetching import fetch_files
 from towerline.registry.pointer import pointing_to, read_pointer, update_pointer
-from towerline.storage.base import LocalStorage
-from towerline.storage.locations import local_file, open_storage, parallel_map
+from towerline.storage.locations import open_storage, parallel_map
 
 logger = logging.getLogger(__name__)
 
@@ -86,7 +83,7 @@ class Registry:
         while True:
             version = self.version(version_id)
             try:
-                folder = self._fetch(version_id, version, part, into)
+                folder = fetch_files(self.storage, f"versions/{version_id}", version, part, into)
             except TowerlineError, OSError:
                 if self.revision(version_id) == version.revision:
                     raise
@@ -179,19 +176,6 @@ class Registry:
     def write_run(self, run_id: str, name: str, content: bytes) -> None:
         self.storage.write(f"runs/{run_id}/{name}", content)
 
-    def _fetch(self, version_id: str, version: Version, part: str, into: Path | None) -> Path:
-        key = f"versions/{version_id}/{version.folder}".rstrip("/")
-        files = files_of_part(version, part)
-        if isinstance(self.storage, LocalStorage):
-            folder = self.storage.folder / key
-        else:
-            folder = (into or _temporary_folder()) / version_id
-            parallel_map(
-                lambda n: self.storage.download(f"{key}/{n}", local_file(folder, n)), files
-            )
-        verify(folder, files, self.storage.uri(key))
-        return folder / part
-
     def _store(self, version_id: str, parts: Mapping[str, Path], lineage: Lineage) -> None:
         if existing := self._manifest(version_id):
             if existing.lineage != lineage:
@@ -223,9 +207,3 @@ class Registry:
             raise TowerlineError(f"version {version_id} is being pruned")
         self.version(version_id)
         return pointing_to(pointer, version_id)
-
-
-def _temporary_folder() -> Path:
-    folder = tempfile.mkdtemp(prefix="towerline-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder)

@@ -7,7 +7,6 @@ from typing import Self, cast
 import numpy as np
 
 from towerline import ragged
-from towerline.features import Histories
 from towerline.index.keys import NOTHING
 from towerline.questions import NEXT_VISIT, Question
 from towerline.ranking.pool import HISTORY, Pool, Sources
@@ -79,13 +78,8 @@ class Heads:
         users, stored = self.encoder.users, StoredHeads.none(len(self.encoder.users.ids))
         if NEXT_VISIT not in self.sources.first_stage.terms.trees:
             return stored
-        codes = _latest_users(users.histories)
+        latest = users.histories.by_recency(np.flatnonzero(users.histories.lengths))
+        codes = np.sort(latest[:MOST_STORED])
         stored.rows[codes] = np.arange(len(codes))
         states = UserStates(codes, users.dislikes.take(codes))
         return StoredHeads(stored.rows, self.of(states, stored_queries.take(codes)))
-
-
-def _latest_users(histories: Histories) -> np.ndarray:
-    users = np.flatnonzero(histories.lengths)
-    latest = histories.times[histories.offsets[users + 1] - 1]
-    return np.sort(users[np.argsort(-latest, kind="stable")[:MOST_STORED]])

@@ -34,8 +34,8 @@ class EncodedQueries:
 
     def take(self, rows: np.ndarray) -> Self:
         """Row -1 gives a query that is not personal."""
-        personal = self.personal[rows] & (rows >= 0)
-        return type(self)(self.vectors[rows], personal, self.seen.take(rows))
+        vectors, personal = (ragged.rows_or_zeros(a, rows) for a in (self.vectors, self.personal))
+        return type(self)(vectors, personal, self.seen.take(rows))
 
     @classmethod
     def concat(cls, parts: list[Self]) -> Self:
@@ -142,14 +142,10 @@ class QueryEncoder:
 
     @cached_property
     def _stored_user_features(self) -> FeatureRows:
-        features, added = self.model.features, self.users.added
-        if not len(added):
-            return features.users
-        encoded = features.encoders["user"].transform(added.to_pandas())
-        return FeatureRows.concat([features.users, encoded])
+        return self.model.features.followed_by("user", self.users.added)
 
     @cached_property
     def added_item_features(self) -> FeatureRows | None:
         if not len(self.added_items):
             return None
-        return self.model.features.encoders["item"].transform(self.added_items.to_pandas())
+        return self.model.features.encode("item", self.added_items)

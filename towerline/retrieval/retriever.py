@@ -203,9 +203,10 @@ class Retriever:
 
     def warm_up(self) -> None:
         """Read every part, compile every list and run the tower, so that no request waits."""
+        known = self.user_ids[:1].tolist()  # None, once all users are forgotten.
         for name in self.lists:
-            self.recommend(self.user_ids[0], list=name)
-        self.recommend([self.user_ids[0], Query(), Query(history=self.item_ids[:1].tolist())])
+            self.recommend([*known, Query()], list=name)
+        self.recommend([*known, Query(), Query(history=self.item_ids[:1].tolist())])
         self.answerer.states.warm_up()
 
     def has_seen_all_of(self, log: EventLog) -> bool:

@@ -85,8 +85,7 @@ def item_vectors(model: RuntimeModel, added: pa.Table) -> np.ndarray:
 def new_vectors(model: RuntimeModel, items: pa.Table) -> np.ndarray:
     if not len(items):
         return np.empty((0, model.towers.info.dim), np.float32)
-    features = model.features.encoders["item"].transform(items.to_pandas())
-    return model.towers.encode_new_items(features)
+    return model.towers.encode_new_items(model.features.encode("item", items))
 
 
 def tables_of(
@@ -97,10 +96,7 @@ def tables_of(
     ranker: LinearRanker,
 ) -> Tables:
     def features() -> FeatureRows:
-        if not len(added):
-            return model.features.items
-        encoded = model.features.encoders["item"].transform(added.to_pandas())
-        return FeatureRows.concat([model.features.items, encoded])
+        return model.features.followed_by("item", added)
 
     added = catalogue.added
     return Tables(users.histories, ranker, manifest.columns.clock, features, len(added))
