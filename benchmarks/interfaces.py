@@ -113,7 +113,7 @@ def time_commands(times: Timings, folder: Path, shop: Example) -> None:
         "compile": "--target kfp --image shop/recs:1 -o pipeline.yaml",
         "submit --dry-run": _REMOTE,
         "schedule create --dry-run": f"{_REMOTE} --cron '0 3 * * *'",
-        "deploy --dry-run": "--target kserve --image shop/recs:1 --root s3://shop/recs",
+        "deploy --dry-run": f"{_PLATFORM} --target kserve --namespace shop",
     }
     times.commands(folder, lines)
 
