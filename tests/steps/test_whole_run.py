@@ -11,8 +11,10 @@ import pytest
 
 from tests.buckets import gcs_bucket
 from tests.steps.running import last_record, run_ingest, run_step, shop_events
+from towerline.model import Recommender
 from towerline.registry import Registry, resolve_model
 from towerline.retrieval import Retriever
+from towerline.steps import training
 from towerline.steps.plan import RunPlan
 from towerline.storage import open_storage
 from towerline.storage.gcs import GoogleStorage
@@ -49,13 +51,13 @@ def run(tmp_path_factory):
 
         with (folder / "train.log").open("w") as log, pytest.MonkeyPatch.context() as patch:
             patch.setattr(sys, "stdout", log)
-            training = run_step("train", folder)
+            trained = run_step("train", folder)
         run_step("build_index", folder)
         metrics = run_step("evaluate", folder)
         run_step("gate", folder)
         run_step("refresh", folder)
         yield SimpleNamespace(
-            folder=folder, root=root, stopped=stopped, training=training, metrics=metrics
+            folder=folder, root=root, stopped=stopped, training=trained, metrics=metrics
         )
 
 
@@ -95,6 +97,18 @@ def test_the_run_publishes_to_the_bucket_and_a_retry_changes_nothing(run):
     assert published.recommend("u1") == refreshed.recommend("u1")
 
 
+def test_a_large_log_is_refreshed_in_a_child_to_the_same_model(run, tmp_path, monkeypatch, capsys):
+    plan = copy_of(run, tmp_path)
+    monkeypatch.setattr(training, "_LARGE_EVENTS", 100)
+    monkeypatch.setattr(Recommender, "refresh", None)  # Only in this process.
+    run_step("refresh", tmp_path, data=run.folder / "data", evaluated=run.folder / "evaluated")
+
+    assert "epoch 1/" in capsys.readouterr().out
+    assert list(open_storage(plan.root).keys("checkpoints/")) == []
+    in_child, here = (Retriever.load(folder / "serving") for folder in (tmp_path, run.folder))
+    assert in_child.to_frame().equals(here.to_frame())
+
+
 def test_a_refresh_that_went_wrong_is_refused(run, tmp_path):
     plan = copy_of(run, tmp_path)
     broken = Retriever.load(run.folder / "serving")
@@ -119,5 +133,5 @@ def test_a_step_that_asked_for_a_gpu_and_has_none_fails_at_once(run, tmp_path, m
     Registry(plan.root).storage.delete(f"runs/{plan.run_id}/record.json")
     monkeypatch.setenv("TOWERLINE_GPUS", "1")
     with pytest.raises(SystemExit, match="1"):
-        run_step("train", tmp_path)
+        run_step("train", tmp_path, data=run.folder / "data")
     assert "GPU" in last_record(plan.root).reason

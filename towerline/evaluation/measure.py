@@ -90,6 +90,9 @@ def evaluate(
     models = {MODEL: retriever} | ({LIVE: live.with_rules_of(retriever)} if live else {})
     known = retriever.item_ids.get_indexer(holdout.item_ids) >= 0
     catalogue = np.flatnonzero(known & holdout.in_catalogue)
+    # Counting baskets takes much memory, so it comes before the lists' tables are counted.
+    baskets = everything[NEXT_VISIT].scorable(False, listable)
+    found["together"] = basket_figures(retriever, baskets, past, seed)
     covisits = count_covisits(past, len(log.item_ids))
 
     def lists_for(asked: Holdout) -> dict[str, np.ndarray]:
@@ -136,8 +139,6 @@ def evaluate(
         unfiltered = everything[holdout.question].scorable(False, log.in_catalogue())
         queries = HoldoutQueries(unfiltered, log)
         found["lists"] = list_figures(retriever, queries, bool(options.examples), seed)
-    baskets = everything[NEXT_VISIT].scorable(False, listable)
-    found["together"] = basket_figures(retriever, baskets, past, seed)
     if options.examples:
         names = ItemNames(retriever)
         found["user_examples"] = user_examples(holdout, lists[MODEL], names, options.examples, seed)

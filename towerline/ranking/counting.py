@@ -1,9 +1,10 @@
 """Counts the item-to-item tables, in time that is linear in the events."""
 
 from bisect import bisect
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
+from itertools import batched, pairwise, starmap
 
 import numpy as np
 from scipy import sparse
@@ -25,7 +26,7 @@ BASKET_HALF_LIFE = 6  # As a multiple of the prediction horizon.
 _LEAST_SHARED_VISITS = 0.05
 # The products that one table may take: so many, and so many more for each entry of its input.
 _PRODUCTS, _PRODUCTS_AN_ENTRY = 60_000_000, 10
-_PRODUCTS_PER_BLOCK = 1_000_000
+_PRODUCTS_PER_BLOCK, _BLOCKS_AT_ONCE = 1_000_000, 64
 
 Block = tuple[sparse.csr_array, list[np.ndarray]]
 """Some rows of a table: where their entries are, and each kind of their values."""
@@ -165,9 +166,20 @@ def _pruned(rows_of: Callable[[slice], Block], costs: np.ndarray, k: int) -> Ite
 
     blocks = np.cumsum(costs + k) // _PRODUCTS_PER_BLOCK
     edges = [*np.flatnonzero(ragged.changes(blocks)).tolist(), len(costs)]
-    parts = map_in_threads(best_of, [slice(*each) for each in pairwise(edges)])
-    lengths, items, values = map(np.hstack, zip(*parts, strict=True))
-    return ItemTable(ragged.offsets_of(lengths), items, values)
+    # On disk, since the allocator would keep the memory of thousands of small parts.
+    items, spools = ragged.Spool(np.int32), defaultdict(partial(ragged.Spool, np.float32))
+    lengths = []
+    for turn in batched(starmap(slice, pairwise(edges)), _BLOCKS_AT_ONCE, strict=False):
+        for in_rows, found, kinds in map_in_threads(best_of, turn):
+            lengths.append(in_rows)
+            items.append(found)
+            for kind, values in enumerate(kinds):
+                spools[kind].append(values)
+    first, *others = spools.values()
+    for spool in others:
+        first.append(spool.finish())
+    values = first.finish().reshape(len(spools), -1)
+    return ItemTable(ragged.offsets_of(np.concatenate(lengths)), items.finish(), values)
 
 
 def _diagonal(values: np.ndarray) -> sparse.csr_array:

@@ -54,6 +54,7 @@ def refreshed_terms(terms: Terms, evaluated: RuntimeModel, log: EventLog) -> Ter
         windows = windows_of(evaluated, terms, log, of_slice)
         for question, examples in parts.items():
             examples += windows.examples(question, scored=False)
+        del windows  # Its tables go before the next slice's are counted.
     trees = {
         question: fit_trees(Examples.concat(parts[question]), evaluated.settings.seed) or earlier
         for question, earlier in terms.trees.items()

@@ -20,18 +20,18 @@ from towerline.runtime import RuntimeModel
 from towerline.schema import ITEM, Schema
 
 FORMAT = 4
-MANIFEST = "retriever.json"
+MANIFEST, RECOMMENDER, SCORING = "retriever.json", "recommender", "scoring"
 _UNFINISHED = "unfinished"  # Lets a retry replace what a failed save left.
 # The first is removed first, by which a reader notices that the folder is being replaced.
 _FOLDERS = (
-    "recommender",
+    RECOMMENDER,
     "users",
     "items",
     "index",
     "own_items",
     "dislikes",
     "histories",
-    "scoring",
+    SCORING,
     "tables",
     "heads",
 )
@@ -47,10 +47,10 @@ def load_model(folder: Path) -> ServedModel:
     with reporting_damage(folder):
         manifest = ModelManifest.model_validate(read_record(folder / MANIFEST, FORMAT))
         report = IndexReport.model_validate_json((folder / "index/report.json").read_bytes())
-        ranker, types = LinearRanker.load(folder / "scoring"), manifest.columns.rule_columns
+        ranker, types = LinearRanker.load(folder / SCORING), manifest.columns.rule_columns
         users = UserStore.load(folder, has_dislikes=bool(manifest.columns.dislike))
         model, new = (
-            RuntimeModel(folder / "recommender"),
+            RuntimeModel(folder / RECOMMENDER),
             new_items(ranker.unsold, users.dislikes),
         )
         catalogue = Catalogue.load(folder / "items", not manifest.outside_catalogue, types, new)
@@ -74,7 +74,7 @@ def load_model(folder: Path) -> ServedModel:
 
 
 def save_model(served: ServedModel, folder: Path) -> None:
-    if folder.resolve() / "recommender" == served.model.folder:
+    if folder.resolve() / RECOMMENDER == served.model.folder:
         raise TowerlineError(f"{folder}: this model is read from there; save it elsewhere")
     try:
         _make_room(folder)
@@ -84,13 +84,13 @@ def save_model(served: ServedModel, folder: Path) -> None:
 
 
 def _write(served: ServedModel, folder: Path) -> None:
-    served.model.save(folder / "recommender")
+    served.model.save(folder / RECOMMENDER)
     served.users.save(folder)
     served.stored_queries.save(folder)
     served.catalogue.save(folder / "items")
     served.index.save(folder / "index", served.manifest.precomputed)
     (folder / "index/report.json").write_text(served.index_report.model_dump_json(indent=2))
-    served.ranker.save(folder / "scoring")
+    served.ranker.save(folder / SCORING)
     served.tables.save(folder / "tables")
     if served.stored_heads:
         served.stored_heads.save(folder / "heads")

@@ -36,6 +36,7 @@ class StepContext:
         """When several processes run one step, `writes` is True for the chief only."""
         self.registry = Registry(root)
         self.summary = ""
+        self.megabytes_with_child = 0.0
         self.writes = writes
         stored = self.registry.read_run(run_id)
         self.record = (
@@ -95,13 +96,14 @@ def step(name: str, root: str, run_id: str, *, writes: bool = True) -> Iterator[
                 use_scratch_disk()
                 load_secrets()
                 yield run
-            seconds, megabytes = round(time.perf_counter() - started, 2), _peak_megabytes()
+            seconds = round(time.perf_counter() - started, 2)
+            megabytes = max(peak_megabytes(), run.megabytes_with_child)
             run.update(
                 seconds=run.record.seconds | {name: seconds},
                 peak_memory_mb=run.record.peak_memory_mb | {name: megabytes},
             )
         except Exception as error:
-            cause = _cause(error)
+            cause = cause_of(error)
             event = {"kind": "failed", "text": cause}
             logger.info("%s failed: %s", name, cause, extra={"event": event})
             if run and run.record.outcome == "running":
@@ -124,7 +126,7 @@ def refuse(name: str, reason: str) -> NoReturn:
     raise SystemExit(REFUSED)
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     if isinstance(error, TowerlineError | OSError):
         return " ".join(str(error).splitlines())
     logger.info("an unexpected error", exc_info=error)
@@ -172,9 +174,9 @@ def _step_logging(name: str) -> Iterator[None]:
             handler.close()
 
 
-def _peak_megabytes() -> float:
+def peak_megabytes(of: int = resource.RUSAGE_SELF) -> float:
     unit = 2**20 if sys.platform == "darwin" else 2**10
-    return float(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // unit)
+    return float(resource.getrusage(of).ru_maxrss // unit)
 
 
 def _now() -> datetime:

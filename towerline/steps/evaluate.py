@@ -30,6 +30,7 @@ def evaluate(
             window_days = record.settings.get("data", {}).get("window_days")
             data_checks = validate_data(log, serving, profile, window_days, settings)
             new_since = serving.histories.now if log.split.method == "time" else None
+            del serving  # Two more models are about to be opened.
         evaluation = measure.evaluate(
             Retriever.load(evaluated), log, settings, live=live, new_since=new_since
         )

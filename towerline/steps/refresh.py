@@ -1,6 +1,5 @@
 """The step that makes the model that users get."""
 
-import gc
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -10,39 +9,38 @@ from tempfile import TemporaryDirectory
 from towerline.data import EventLog
 from towerline.features.extractor import FeatureExtractor
 from towerline.nodes import is_chief
-from towerline.ranking.first_stage import Terms
+from towerline.ranking.first_stage import LinearRanker, Terms
 from towerline.ranking.fitting import refreshed_terms
 from towerline.retrieval import Retriever
+from towerline.retrieval.folder import RECOMMENDER, SCORING
 from towerline.runtime import RuntimeModel
 from towerline.steps.build_index import describe_index
 from towerline.steps.plan import RunPlan
-from towerline.steps.training import ready_to_train, run_on_nodes, training_step
-
-# Training leaves cores idle, so the ranker is fitted meanwhile. On a larger log, the two together
-# would raise the run's peak memory.
-_MOST_EVENTS_FOR_BOTH = 2_000_000
+from towerline.steps.training import is_large, ready_to_train, run_on_nodes, training_step
 
 
 def refresh(*, plan: Path, data: Path, evaluated: Path, serving: Path) -> None:
     """Fine-tune the evaluated model on all events, with the hyperparameters that it has."""
     planned = RunPlan.load(plan)
     with training_step("refresh", planned) as run, TemporaryDirectory() as scratch:
-        log, settings, tested = EventLog(data), planned.settings, Retriever.load(evaluated)
-        towers, start = Path(scratch), tested.model.folder
-        refit: Callable[[], Terms] = partial(refreshed_terms, tested.terms, tested.model, log)
-        del tested
+        log, settings, towers = EventLog(data), planned.settings, Path(scratch)
+        refit: Callable[[], Terms] = partial(_refit, evaluated, log)
         with ThreadPoolExecutor(1) as background:
-            small = log.count() <= _MOST_EVENTS_FOR_BOTH
-            if run.writes and small and not settings.training.time_budget:
+            # Training leaves cores idle, so the ranker is fitted meanwhile where memory allows.
+            if run.writes and not (is_large(data) or settings.training.time_budget):
                 refit = background.submit(refit).result
+            start = evaluated / RECOMMENDER
             run_on_nodes(run, refresh_towers, towers, plan=plan, data=data, start=start)
         if not run.writes:
             return
-        # Keras's objects refer to each other, so only a collection frees their tables.
-        gc.collect()
         retriever = Retriever.build(RuntimeModel(towers), log, settings, terms=refit())
         retriever.save(serving)
         run.summary = f"on all events; {describe_index(retriever)}"
+
+
+def _refit(evaluated: Path, log: EventLog) -> Terms:
+    terms = LinearRanker.load(evaluated / SCORING).terms
+    return refreshed_terms(terms, RuntimeModel(evaluated / RECOMMENDER), log)
 
 
 def refresh_towers(*, plan: Path, data: Path, start: Path, into: Path) -> None:

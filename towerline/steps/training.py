@@ -4,14 +4,18 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from resource import RUSAGE_CHILDREN
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
+from towerline.data import EventLog
 from towerline.jobs.base import JobSpec
 from towerline.nodes import is_chief
 from towerline.steps import GPUS_VARIABLE
-from towerline.steps.context import StepContext, step
+from towerline.steps.child_process import call_in_child
+from towerline.steps.context import StepContext, peak_megabytes, step
 from towerline.steps.launch import Launcher
 from towerline.steps.plan import RunPlan
 from towerline.storage import open_storage
@@ -20,6 +24,8 @@ if TYPE_CHECKING:
     from towerline.model import Checkpoint
 
 logger = logging.getLogger(__name__)
+
+_LARGE_EVENTS, _LARGE_CATALOGUE = 2_000_000, 500_000
 
 
 @contextmanager
@@ -31,10 +37,19 @@ def training_step(name: str, plan: RunPlan) -> Iterator[StepContext]:
             run.registry.storage.delete(_checkpoint_key(name, plan))
 
 
+def is_large(data: Path) -> bool:
+    """Whether the memory of training must not add to that of other work."""
+    log = EventLog(data)
+    return log.count() > _LARGE_EVENTS or len(log.item_ids) > _LARGE_CATALOGUE
+
+
 def run_on_nodes(run: StepContext, fit: Callable[..., None], into: Path, **inputs: Path) -> None:
-    """Call `fit` on the nodes of a job if the step was compiled for one, and otherwise here."""
+    """Call `fit` on a job's nodes if the step was compiled for them, and otherwise on this one."""
     if spec := JobSpec.from_environment():
         Launcher(spec, run.registry.storage, run.record.id, run.record.step).run(fit, inputs, into)
+    elif is_large(inputs["data"]):
+        call_in_child(partial(fit, **inputs, into=into))
+        run.megabytes_with_child = peak_megabytes() + peak_megabytes(RUSAGE_CHILDREN)
     else:
         fit(**inputs, into=into)
 

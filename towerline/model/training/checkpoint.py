@@ -5,6 +5,7 @@ import logging
 import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +31,13 @@ class Checkpoint:
     ) -> None:
         self.file.parent.mkdir(parents=True, exist_ok=True)
         partial = self.file.with_name(self.file.name + ".partial")
-        with partial.open("wb") as file:
-            arrays = [variable.numpy() for variable in variables]
-            np.savez(file, *arrays, *best_weights, job=job, progress=json.dumps(progress))
+        # One at a time, since a copy of all the tables would be the step's peak of memory.
+        arrays = enumerate(chain((variable.numpy() for variable in variables), best_weights))
+        named = ((f"arr_{number}", array) for number, array in arrays)
+        with zipfile.ZipFile(partial, "w") as archive:
+            for name, value in chain(named, [("job", job), ("progress", json.dumps(progress))]):
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                    np.save(file, value)
         partial.replace(self.file)
         self.on_save(self.file)
 
