@@ -1,10 +1,10 @@
 """How items score against one item (`similar`), and against a basket (`together`)."""
 
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
-from towerline.index.exact import search_exactly
+from towerline.index.biased import BiasedItems
 from towerline.index.grid import Grid
 from towerline.index.item_sets import ItemSets
 from towerline.ranking.candidates import SeenItems
@@ -33,7 +33,7 @@ class RelatedItems:
         found, likeness = _means(self._served.tables.lookalikes, items)
         bonus = _LIKENESS * likeness
         return self._scorer(
-            items, _SIMILAR, self._demand, SeenItems(found.offsets, found.items, bonus)
+            items, _SIMILAR, self._by_demand, SeenItems(found.offsets, found.items, bonus)
         )
 
     def together(self, baskets: ItemSets) -> Scorer:
@@ -41,26 +41,31 @@ class RelatedItems:
         found, shares = _means(self._served.tables.baskets, baskets)
         bonus = np.log1p(shares / np.exp(self._log_prior[found.items]))
         lifted = SeenItems(found.offsets, found.items, bonus)
-        return self._scorer(baskets, _TOGETHER, self._log_prior + self._growth, lifted)
+        return self._scorer(baskets, _TOGETHER, self._by_prior, lifted)
 
-    def _scorer(self, asked: ItemSets, grid: Grid, bias: np.ndarray, lifted: SeenItems) -> Scorer:
+    def _scorer(self, asked: ItemSets, grid: Grid, items: BiasedItems, lifted: SeenItems) -> Scorer:
         """`lifted` takes the place of a user's own items: each is scored, with its bonus."""
         vectors, known = self._vectors, asked.lengths > 0
         means = np.zeros((len(asked), vectors.shape[1] - 1), np.float32)
         means[known] = np.add.reduceat(vectors[asked.items, :-1], asked.offsets[:-1][known])
         means[known] /= asked.lengths[known, None]
-        nearest = NearestItems(partial(search_exactly, vectors, bias=bias))
-        sources = Sources(nearest, RepeatItems(vectors, bias), self._fallback)
+        nearest, repeats = NearestItems(items.search), RepeatItems(vectors, items.bias)
+        sources = Sources(nearest, repeats, self._fallback)
         queries = EncodedQueries(grid.queries(means, trend=0), known, lifted)
         return Scorer(self._served.ranker, sources, queries)
 
     @cached_property
-    def _demand(self) -> np.ndarray:
+    def _by_demand(self) -> BiasedItems:
         """Near 0 for what sells well, and log(1/2) for the median item, as for a new one."""
         ranker = self._served.ranker
         demand = np.exp(ranker.signals["seasonal" if ranker.terms.span else "popular"][:-1])
         share = demand / (demand + np.median(demand[~ranker.unsold]))
-        return np.log(np.where(ranker.unsold, self._served.tables.chance_of_selling / 2, share))
+        share = np.where(ranker.unsold, self._served.tables.chance_of_selling / 2, share)
+        return BiasedItems(self._vectors, np.log(share))
+
+    @cached_property
+    def _by_prior(self) -> BiasedItems:
+        return BiasedItems(self._vectors, self._log_prior + self._growth)
 
     @cached_property
     def _log_prior(self) -> np.ndarray:
