@@ -167,8 +167,8 @@ def _pruned(rows_of: Callable[[slice], Block], costs: np.ndarray, k: int) -> Ite
     blocks = np.cumsum(costs + k) // _PRODUCTS_PER_BLOCK
     edges = [*np.flatnonzero(ragged.changes(blocks)).tolist(), len(costs)]
     # On disk, since the allocator would keep the memory of thousands of small parts.
-    items, spools = ragged.Spool(np.int32), defaultdict(partial(ragged.Spool, np.float32))
-    lengths = []
+    lengths, items = [], ragged.Spool(np.int32)
+    spools = defaultdict[int, ragged.Spool](partial(ragged.Spool, np.float32))
     for turn in batched(starmap(slice, pairwise(edges)), _BLOCKS_AT_ONCE, strict=False):
         for in_rows, found, kinds in map_in_threads(best_of, turn):
             lengths.append(in_rows)
