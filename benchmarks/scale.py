@@ -96,6 +96,9 @@ def run_pipeline(folder: Path) -> dict:
 def compare_steps(shops: dict[int, Path]) -> list[str]:
     """Print each step's time and memory at each size. Returns the goals missed."""
     runs = {events: run_pipeline(folder) for events, folder in shops.items()}
+    for run in runs.values():
+        run["seconds"]["all steps"] = sum(run["seconds"].values())
+        run["peak_memory_mb"]["all steps"] = max(run["peak_memory_mb"].values())
     small, large = min(runs), max(runs)
     print(f"| Step | {' | '.join(f'{events:,} events' for events in runs)} | Growth |")
     print("|---" * (len(runs) + 2) + "|")
