@@ -4,6 +4,8 @@ import logging
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import nbclient
+import nbformat
 import pandas as pd
 import pytest
 from google.protobuf.json_format import MessageToDict
@@ -59,6 +61,23 @@ def test_a_frame_gives_an_evaluated_model_that_knows_every_event(
     del copy
     gc.collect()
     assert not folder.exists()
+
+
+def test_a_notebook_shows_the_steps_the_report_and_the_lists(shop):
+    cells = (
+        "import pandas as pd, towerline",
+        f"model = towerline.train(pd.read_csv({str(shop.events)!r}), settings={QUICK})",
+        "model",
+        "model.to_frame(k=3)",
+    )
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    _, steps, report, lists = (
+        "".join(output.get("data", {}).get("text/html", "") for output in cell.outputs)
+        for cell in nbclient.execute(notebook).cells
+    )
+    assert all(title in steps for title in list(TITLES.values())[:-1])
+    assert report.startswith("<iframe") and "NDCG@10" in report
+    assert "<th>item_id</th>" in lists
 
 
 def test_mistakes_raise_an_error_and_do_not_end_the_process(shop, capfd):

@@ -64,7 +64,10 @@ def open_database(memory_mb: int) -> Iterator[Database]:
                 db = Database(connection)
                 # Each thread has its own buffers, so the memory limit caps the thread count.
                 threads = min(db.row("SELECT current_setting('threads')")[0], memory_mb // 64)
-                db.execute(f"SET threads = {threads}; SET enable_progress_bar = false")
+                db.execute(f"SET threads = {threads}")
+                # In a notebook without ipywidgets it is off, and DuckDB refuses to set it.
+                if db.row("SELECT current_setting('enable_progress_bar')")[0]:
+                    db.execute("SET enable_progress_bar = false")
                 yield db
     except duckdb.OutOfMemoryException as error:
         cause = str(error).splitlines()[0]
