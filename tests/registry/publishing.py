@@ -69,3 +69,13 @@ if __name__ == "__main__":
             publish(registry, name, int(day))
             os._exit(0)
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+
+
+def move(registry, trail, to):
+    """Promote a version, or go "back" if possible. `trail` follows what rollbacks would retrace."""
+    if to != "back":
+        trail += [to] * (trail[-1] != to)
+        registry.promote(to)
+    elif len(trail) > 1:
+        trail.pop()
+        registry.rollback()

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.registry import publishing
-from tests.registry.publishing import publish, served
+from tests.registry.publishing import move, publish, served
 from towerline.errors import TowerlineError
 from towerline.registry import Registry, resolve_model
 
@@ -41,13 +41,8 @@ def test_rollbacks_retrace_promotions(tmp_path_factory, moves):
     registry, trail = Registry(tmp_path_factory.mktemp("root")), list("abc")
     for name in trail:
         publish(registry, name)
-    for move in moves:
-        if move == "back" and len(trail) > 1:
-            trail.pop()
-            registry.rollback()
-        elif move != "back":
-            trail += [move] * (trail[-1] != move)
-            registry.promote(move)
+    for to in moves:
+        move(registry, trail, to)
         assert registry.live_id() == trail[-1]
 
 

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
 
+from tests.retrieval.commands import towerline
 from tests.retrieval.shop import item_table
 from towerline import Retriever, TowerlineError
 from towerline.cli import app
@@ -17,11 +18,6 @@ from towerline.retrieval import Options, Query, bulk
 @pytest.fixture
 def root(shop, tmp_path):
     return shop.publish(tmp_path / "root", "v1")
-
-
-def towerline(root, *words):
-    words = [*map(str, words), "--model", str(root)]
-    return CliRunner().invoke(app, words, catch_exceptions=False)
 
 
 def listed(root, *words):

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from tests.registry.publishing import publish, served
+from tests.registry.publishing import move, publish, served
 from tests.registry.test_revisions import once_before
 from tests.steps.running import shop_events
 from tests.steps.test_ingest import Shop
@@ -87,13 +87,8 @@ def test_the_command_deletes_only_what_a_dry_run_names(root):
 @given(st.lists(st.sampled_from([*"abcde", "back"]), max_size=6), st.integers(1, 4))
 def test_the_newest_stay_and_so_do_the_next_rollbacks(tmp_path_factory, moves, keep):
     registry, trail = with_versions(tmp_path_factory.mktemp("root"), "abcde"), list("abcde")
-    for move in moves:
-        if move == "back" and len(trail) > 1:
-            trail.pop()
-            registry.rollback()
-        elif move != "back":
-            trail += [move] * (trail[-1] != move)
-            registry.promote(move)
+    for to in moves:
+        move(registry, trail, to)
 
     prune(registry, keep)
 

@@ -7,13 +7,12 @@ from datetime import UTC, datetime, timedelta
 import pandas as pd
 import pyarrow as pa
 import pytest
-from typer.testing import CliRunner
 
+from tests.retrieval.commands import towerline
 from tests.retrieval.shop import IDS
 from tests.serving.asking import metric, wait_until
 from tests.serving.test_server import serving
 from towerline import Retriever, TowerlineError
-from towerline.cli import app
 from towerline.registry import Lineage, Registry
 from towerline.registry.item_updates import ItemUpdates
 from towerline.retrieval import Query
@@ -38,11 +37,6 @@ GIVEN = ["i20", "gone", "i95", "i24", "i33"]
 @pytest.fixture
 def root(shop, tmp_path):
     return shop.publish(tmp_path / "root", "v1")
-
-
-def towerline(root, *words):
-    words = [*map(str, words), "--model", str(root)]
-    return CliRunner().invoke(app, words, catch_exceptions=False)
 
 
 def update(root, **columns):
